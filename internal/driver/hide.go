@@ -1,0 +1,19 @@
+package driver
+
+import "unsafe"
+
+// Hide returns s, out of sight of escape analysis.
+//
+// Arguments of an indirect call escape, so a literal batch handed to a driver
+// would be allocated on the heap. This is the one place that prevents it. It is
+// sound because the result is an ordinary slice again, which the runtime adjusts
+// when the stack moves, and because no driver keeps it past the call. In
+// between there is no call, so the stack cannot move.
+func Hide[T any](s []T) []T {
+	type header struct {
+		data     uintptr
+		len, cap int
+	}
+	h := *(*header)(unsafe.Pointer(&s))
+	return *(*[]T)(unsafe.Pointer(&h))
+}

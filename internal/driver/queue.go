@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"unsafe"
+)
+
+// CacheLine pads a struct so that what follows is on another line.
+type CacheLine [64]byte
+
+// Slot is what a completion must know of its request.
+type Slot struct {
+	ID          uint64
+	Len         uint32 // bytes that a send request carries; 0 for a receive
+	Op          uint8  // ibv.Op; ibv.OpRecv for a receive
+	Unsignalled bool
+}
+
+// Queue records the outstanding requests of one send or receive queue.
+//
+// Requests are numbered from 0 in the order of posting, and the numbers wrap at
+// 32 bits. Those from Tail up to Head are outstanding. The poster and the
+// poller may run at once without a lock.
+type Queue struct {
+	slots       *Slot
+	mask, depth uint32
+	_           CacheLine
+	head        uint32 // written by the poster
+	limit       uint32 // the poster's copy of tail, plus depth
+	_           CacheLine
+	tail        uint32 // written by the poller
+	_           CacheLine
+}
+
+// Init makes q an empty queue for depth requests.
+func (q *Queue) Init(depth int) {
+	size := 1 << bits.Len(uint(max(depth, 1)-1))
+	q.slots = &make([]Slot, size)[0]
+	q.mask, q.depth = uint32(size-1), uint32(depth)
+	q.Restart(0)
+}
+
+// Restart forgets all requests and gives the next one the number seq. The
+// poster and the poller must be idle.
+func (q *Queue) Restart(seq uint32) {
+	q.limit = seq + q.depth
+	atomic.StoreUint32(&q.head, seq)
+	atomic.StoreUint32(&q.tail, seq)
+}
+
+func (q *Queue) at(seq uint32) *Slot {
+	return (*Slot)(unsafe.Add(unsafe.Pointer(q.slots), uintptr(seq&q.mask)*unsafe.Sizeof(Slot{})))
+}
+
+// Depth is the most requests that can be outstanding.
+func (q *Queue) Depth() int { return int(q.depth) }
+
+// Head is the number that the next request will get.
+func (q *Queue) Head() uint32 { return atomic.LoadUint32(&q.head) }
+
+// Tail is the number of the oldest outstanding request.
+func (q *Queue) Tail() uint32 { return atomic.LoadUint32(&q.tail) }
+
+// Full reports whether Push must wait. It looks at the poller's cache line
+// only when the queue seems full.
+func (q *Queue) Full() bool {
+	if q.head != q.limit {
+		return false
+	}
+	q.limit = atomic.LoadUint32(&q.tail) + q.depth
+	return q.head == q.limit
+}
+
+// Push records a request. The queue must not be full.
+func (q *Queue) Push(s Slot) {
+	*q.at(q.head) = s
+	StoreRelease(&q.head, q.head+1)
+}
+
+// Unpush takes back the n newest requests, which the adapter never got.
+func (q *Queue) Unpush(n int) { StoreRelease(&q.head, q.head-uint32(n)) }
+
+// Outstanding reports to the poller whether request seq has been posted and not retired.
+func (q *Queue) Outstanding(seq uint32) bool {
+	return seq-q.tail < atomic.LoadUint32(&q.head)-q.tail
+}
+
+// Peek shows the poller an outstanding request.
+func (q *Queue) Peek(seq uint32) Slot { return *q.at(seq) }
+
+// Retire ends request seq, which must be outstanding, and all before it. The
+// poster may reuse their places in the adapter's ring from then on.
+func (q *Queue) Retire(seq uint32) Slot {
+	s := *q.at(seq)
+	StoreRelease(&q.tail, seq+1)
+	return s
+}
+
+// OwesCompletion reports to the poller whether a signalled request is outstanding.
+func (q *Queue) OwesCompletion() bool {
+	for seq := q.Head(); seq != q.tail; seq-- {
+		if !q.at(seq - 1).Unsignalled {
+			return true
+		}
+	}
+	return false
+}

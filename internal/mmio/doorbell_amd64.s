@@ -1,0 +1,62 @@
+#include "textflag.h"
+
+// func Doorbell(register *uint64, v uint64)
+TEXT ·Doorbell(SB), NOSPLIT, $0-16
+	MOVQ register+0(FP), CX
+	MOVQ v+8(FP), AX
+	MOVQ AX, (CX) // uncached, so ordered after earlier stores
+	RET
+
+// func Ring(record *uint32, count uint32, register *uint64, v uint64)
+TEXT ·Ring(SB), NOSPLIT, $0-32
+	MOVQ record+0(FP), DX
+	MOVL count+8(FP), BX
+	MOVQ register+16(FP), CX
+	MOVQ v+24(FP), AX
+	MOVL BX, (DX)
+	SFENCE        // the record before the doorbell
+	MOVQ AX, (CX)
+	SFENCE        // push the doorbell out of the write-combining buffer
+	RET
+
+// func RingCopy(record *uint32, count uint32, register *uint64, src unsafe.Pointer, blocks int, first, last unsafe.Pointer)
+TEXT ·RingCopy(SB), NOSPLIT, $0-56
+	MOVQ record+0(FP), DX
+	MOVL count+8(FP), BX
+	MOVQ register+16(FP), DI
+	MOVQ src+24(FP), SI
+	MOVQ blocks+32(FP), CX
+	MOVL BX, (DX)
+	SFENCE // the record before the doorbell
+
+block:
+	// Words are loaded at the width that they were just stored with, which
+	// lets the CPU forward them. The write-combining buffer joins them again.
+	MOVQ 0(SI), AX
+	MOVQ AX, 0(DI)
+	MOVQ 8(SI), AX
+	MOVQ AX, 8(DI)
+	MOVQ 16(SI), AX
+	MOVQ AX, 16(DI)
+	MOVQ 24(SI), AX
+	MOVQ AX, 24(DI)
+	MOVQ 32(SI), AX
+	MOVQ AX, 32(DI)
+	MOVQ 40(SI), AX
+	MOVQ AX, 40(DI)
+	MOVQ 48(SI), AX
+	MOVQ AX, 48(DI)
+	MOVQ 56(SI), AX
+	MOVQ AX, 56(DI)
+	DECQ CX
+	JZ   done
+	ADDQ $64, DI
+	CMPQ SI, last+48(FP)
+	LEAQ 64(SI), SI
+	JNE  block
+	MOVQ first+40(FP), SI
+	JMP  block
+
+done:
+	SFENCE // push the copy out of the write-combining buffer
+	RET
