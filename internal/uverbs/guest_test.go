@@ -142,7 +142,7 @@ func TestGuestResizeCQKeepsPendingEntries(t *testing.T) {
 	require.ErrorIs(t, err, syscall.EINVAL, "smaller than what is pending")
 	entries, err = f.ResizeCQ(cq, 100, DriverData{Out: Bytes(&info)})
 	require.NoError(t, err)
-	assert.EqualValues(t, 100, entries)
+	assert.EqualValues(t, 127, entries)
 	ring = f.mmap(info)
 	assert.EqualValues(t, 127, binary.NativeEndian.Uint32(ring[ringMask:]))
 	assert.EqualValues(t, 3, binary.NativeEndian.Uint32(ring[ringProducer:]))
@@ -156,12 +156,11 @@ func TestGuestResizeCQKeepsPendingEntries(t *testing.T) {
 	require.NoError(t, f.DeallocPD(f.pd))
 }
 
-func TestGuestCQCommands(t *testing.T) {
+func TestGuestUnsupportedCQCommands(t *testing.T) {
 	f := newFixture(t)
 	cq, _ := f.cq(CQConfig{Entries: 1})
-	_, found, err := f.PollCQ(cq)
-	require.NoError(t, err)
-	assert.False(t, found)
+	_, _, err := f.PollCQ(cq)
+	require.ErrorIs(t, err, syscall.EOPNOTSUPP, "rxe leaves polling to user space")
 	require.ErrorIs(t, f.ModerateCQ(cq, 4, 10), syscall.EOPNOTSUPP, "rxe has no moderation")
 	_, _, err = f.CreateCQ(CQConfig{Entries: 1, Flags: CQTimestamps, Events: f.events},
 		DriverData{Out: Bytes(&mminfo{})})
