@@ -1,0 +1,147 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package libmlx5
+
+// #cgo LDFLAGS: -ldl
+// #include "dv.h"
+import "C"
+
+import (
+	"errors"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+)
+
+// A failure to find the library is not kept: libibverbs loads its providers
+// only once it meets a device that needs one.
+var library struct {
+	sync.Mutex
+	found bool
+}
+
+// Serves reports whether libmlx5 is the context's provider (mlx5dv_is_supported).
+func Serves(ctx *cgo.Context) bool {
+	library.Lock()
+	defer library.Unlock()
+	library.found = library.found || bool(C.go_mlx5_find())
+	return library.found && bool(C.go_mlx5_serves((*C.struct_ibv_context)(unsafe.Pointer(ctx))))
+}
+
+// CreateQP is mlx5dv_create_qp. It updates attr.Cap to what was granted.
+func CreateQP(pd *cgo.PD, attr *cgo.QPInitAttr, cfg QPConfig) (*cgo.QP, error) {
+	capacity := (*C.struct_ibv_qp_cap)(unsafe.Pointer(&attr.Cap))
+	init := C.struct_ibv_qp_init_attr_ex{
+		send_cq:   (*C.struct_ibv_cq)(unsafe.Pointer(attr.SendCQ)),
+		recv_cq:   (*C.struct_ibv_cq)(unsafe.Pointer(attr.RecvCQ)),
+		srq:       (*C.struct_ibv_srq)(unsafe.Pointer(attr.SRQ)),
+		qp_type:   uint32(attr.Type),
+		comp_mask: C.IBV_QP_INIT_ATTR_PD,
+		pd:        (*C.struct_ibv_pd)(unsafe.Pointer(pd)),
+	}
+	if attr.SQSigAll {
+		init.sq_sig_all = 1
+	}
+	var flags C.uint32_t = C.MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
+	if cfg.ScatterToCQE {
+		flags = C.MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
+	}
+	for {
+		init.cap = *capacity
+		qp, err := C.go_mlx5_create_qp(&init, C.uint64_t(attr.Context), flags)
+		if qp != nil {
+			*capacity = init.cap
+			return (*cgo.QP)(unsafe.Pointer(qp)), nil
+		}
+		if !errors.Is(err, syscall.EINTR) {
+			return nil, refusal(err)
+		}
+	}
+}
+
+// refusal is the error of a call that returned NULL, which may have set no errno.
+func refusal(err error) error {
+	if err == nil {
+		return syscall.EOPNOTSUPP
+	}
+	return err
+}
+
+func status(rc C.int) error {
+	if rc == 0 {
+		return nil
+	}
+	return syscall.Errno(max(rc, -rc))
+}
+
+// Domain is a protection domain joined to a thread domain. The QPs that are
+// created in it share their doorbell register with no others.
+type Domain struct {
+	PD *cgo.PD
+	td *C.struct_ibv_td
+}
+
+// AllocDomain is ibv_alloc_td and ibv_alloc_parent_domain.
+func AllocDomain(pd *cgo.PD) (*Domain, error) {
+	var td *C.struct_ibv_td
+	parent, err := C.go_mlx5_alloc_domain((*C.struct_ibv_pd)(unsafe.Pointer(pd)), &td)
+	if parent == nil {
+		return nil, refusal(err)
+	}
+	return &Domain{(*cgo.PD)(unsafe.Pointer(parent)), td}, nil
+}
+
+// Free undoes [AllocDomain], once the domain's QPs are gone.
+func (d *Domain) Free() error {
+	if err := d.PD.Dealloc(); err != nil {
+		return err
+	}
+	return status(C.ibv_dealloc_td(d.td))
+}
+
+// DescribeCQ is mlx5dv_init_obj. From then on libmlx5 no longer cleans the
+// queue, and must not be asked to poll, arm or resize it.
+func DescribeCQ(cq *cgo.CQ) (CQ, error) {
+	var dv C.struct_mlx5dv_cq
+	err := status(C.go_mlx5_cq((*C.struct_ibv_cq)(unsafe.Pointer(cq)), &dv))
+	return CQ{
+		Ring:    dv.buf,
+		Records: (*[2]uint32)(unsafe.Pointer(dv.dbrec)),
+		Count:   uint32(dv.cqe_cnt),
+		Stride:  uint32(dv.cqe_size),
+		UAR:     dv.cq_uar,
+		Num:     uint32(dv.cqn),
+	}, err
+}
+
+// DescribeQP is mlx5dv_init_obj, for a QP that has just been created.
+func DescribeQP(qp *cgo.QP) (QP, error) {
+	var dv C.struct_mlx5dv_qp
+	err := status(C.go_mlx5_qp((*C.struct_ibv_qp)(unsafe.Pointer(qp)), &dv))
+	return QP{
+		Records:   (*[2]uint32)(unsafe.Pointer(dv.dbrec)),
+		Send:      WorkRing{dv.sq.buf, uint32(dv.sq.wqe_cnt), uint32(dv.sq.stride)},
+		Recv:      WorkRing{dv.rq.buf, uint32(dv.rq.wqe_cnt), uint32(dv.rq.stride)},
+		Register:  dv.bf.reg,
+		BlueFlame: uint32(dv.bf.size),
+		Signed:    bool(C.go_mlx5_signs()),
+	}, err
+}
+
+// DescribeSRQ is mlx5dv_init_obj.
+func DescribeSRQ(srq *cgo.SRQ) (SRQ, error) {
+	var dv C.struct_mlx5dv_srq
+	err := status(C.go_mlx5_srq((*C.struct_ibv_srq)(unsafe.Pointer(srq)), &dv))
+	return SRQ{dv.buf, (*uint32)(dv.dbrec), uint32(dv.stride), uint32(dv.head), uint32(dv.tail)}, err
+}
+
+// DescribeAH is mlx5dv_init_obj.
+func DescribeAH(ah *cgo.AH) (AV, error) {
+	var dv C.struct_mlx5dv_ah
+	if err := status(C.go_mlx5_ah((*C.struct_ibv_ah)(unsafe.Pointer(ah)), &dv)); err != nil {
+		return AV{}, err
+	}
+	return *(*AV)(unsafe.Pointer(dv.av)), nil
+}
