@@ -89,8 +89,11 @@ type MW struct {
 	rkey uint32
 }
 
-// RKey is the key that the window was allocated with.
+// RKey is the window's key.
 func (mw *MW) RKey() uint32 { return mw.rkey }
+
+// SetRKey records the key that a bind gave the window, which the next bind needs.
+func (mw *MW) SetRKey(key uint32) { mw.rkey = key }
 
 // AH is struct ibv_ah.
 type AH struct {

@@ -8,11 +8,15 @@ import (
 // MaxMessage is the most bytes that one request can carry.
 const MaxMessage = 1 << 31
 
+// Opaque marks the Domain of a region whose addresses the CPU cannot use.
+const Opaque = 1 << 63
+
 // Region is one registration of a memory region. Registering it anew makes
 // another, so that buffers of the old one go stale.
 type Region struct {
 	// Domain is the tag of the protection domain, or 0 once the region is
-	// closed. One comparison thus finds every buffer that cannot be posted.
+	// closed, with [Opaque] added if its addresses are not pointers. One
+	// comparison thus finds every buffer that needs a closer look.
 	Domain     atomic.Uint64
 	LKey, RKey uint32
 	IOVA       uint64         // the adapter's address of the first byte

@@ -32,8 +32,9 @@
 // poller (see [StoreRelease] for state that a driver adds).
 //
 // Slices handed to Poll and Post may live on the caller's stack although the
-// compiler cannot tell (see [Hide]). Never keep them or anything reachable
-// from them, never put them in an interface, and never pass them to C.
+// compiler cannot tell (see [Hide]). Never keep them or the lists in them,
+// never put them in an interface, and never pass them to C. A [Buffer] may be
+// copied and kept.
 package driver
 
 import (
@@ -136,6 +137,9 @@ type CQConfig struct {
 	Vector        int
 	Clock         Clock
 	IgnoreOverrun bool
+	// Wake makes the CQ's waiters poll again, for completions that the driver
+	// makes in software. It may be called from anywhere.
+	Wake func()
 }
 
 // CQ is a completion ring.
@@ -188,6 +192,10 @@ type QPConfig[W, R any] struct {
 	MaxSendSGE, MaxRecvSGE int
 	MaxInline              int
 	SingleOwner            bool
+	// InlineRecv lets the adapter put small payloads in the CQE; without it, it
+	// must not. With it the address of every buffer is a pointer, and Recv is
+	// not used, so the driver can keep the Buffers of each request.
+	InlineRecv bool
 
 	// Sends and Recvs hold the outstanding requests. Recvs is empty with an SRQ.
 	Sends, Recvs *Queue
@@ -199,7 +207,9 @@ type QPConfig[W, R any] struct {
 //
 // Each Post method gets one or more valid requests, which are the newest
 // entries of their [Queue], and rings one doorbell. It returns how many
-// requests the adapter owns; a short count comes with an error.
+// requests the adapter owns; a short count comes with an error, which wraps
+// errors.ErrUnsupported for an operation that the adapter lacks. A bind is
+// always the last of its batch.
 type QP[S, R, A any] interface {
 	PostSend(wrs []S) (int, error)
 	PostRecv(wrs []R) (int, error)
@@ -216,6 +226,7 @@ type QP[S, R, A any] interface {
 	Detach()
 	// Modify is ibv_modify_qp. Both queues are locked; the CQs are too for a
 	// move to RESET, after which Poll must still decode the QP's older CQEs.
+	// Any other move may run beside the posts of a single-owner QP.
 	Modify(attr *A, mask uint32) error
 	// Rewind returns the driver's indices and doorbell records to those of a
 	// new QP. The Queues restart from 0.
@@ -235,6 +246,7 @@ type SRQConfig struct {
 	Tag           Tag
 	PD            unsafe.Pointer // struct ibv_pd, or *cgo.PD
 	Depth, MaxSGE int
+	InlineRecv    bool // as in QPConfig, and the same for all of its QPs
 }
 
 // SRQ is a shared receive ring. Its requests complete in any order, so the

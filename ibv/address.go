@@ -1,0 +1,147 @@
+package ibv
+
+import (
+	"cmp"
+	"fmt"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+)
+
+// PathConfig says how packets leave this host. The zero value suits most networks.
+type PathConfig struct {
+	// Port is the local port. 0 means the first active one.
+	Port int
+	// GID is the source address. On InfiniBand, naming one makes packets carry a GRH.
+	GID GIDChoice
+	// TrafficClass is the IP header's DSCP and ECN byte on RoCE v2.
+	TrafficClass uint8
+	// ServiceLevel is from 0 to 15.
+	ServiceLevel uint8
+	// HopLimit defaults to 64.
+	HopLimit uint8
+	// FlowLabel has 20 bits. RoCE v2 derives the UDP source port from it.
+	FlowLabel uint32
+}
+
+func (p PathConfig) check() error {
+	return firstError(fits("ServiceLevel", p.ServiceLevel, 4), fits("FlowLabel", p.FlowLabel, 20))
+}
+
+// Address is a remote port and the way to it (struct ibv_ah_attr). RoCE needs
+// the GID and InfiniBand the LID. There a GRH is sent only where it is needed:
+// for another subnet, for multicast, or if the port or Path asks for one.
+type Address struct {
+	GID  GID
+	LID  uint16
+	Path PathConfig
+	// PathBits are the low bits of the source LID.
+	PathBits uint8
+	// StaticRate limits the rate of sending (enum ibv_rate). 0 is no limit.
+	StaticRate uint8
+}
+
+// resolve translates a, and gives the source that it chose if there is a GRH.
+// A source that is not nil stands in for the automatic choice.
+func (d *Device) resolve(a Address, source *GIDEntry) (attr cgo.AHAttr, from GIDEntry, err error) {
+	if err := firstError(a.Path.check(), fits("PathBits", a.PathBits, 7)); err != nil {
+		return attr, from, err
+	}
+	port, err := d.port(a.Path.Port)
+	switch {
+	case err != nil:
+		return attr, from, err
+	case port.NeedsGRH && a.GID == GID{}:
+		return attr, from, invalidf("the peer has no GID, and %v port %d needs one", port.LinkLayer, port.Num)
+	case port.LinkLayer == InfiniBand && a.LID == 0:
+		return attr, from, &Error{Err: invalidf("the peer has no LID, and port %d is InfiniBand", port.Num), Hint: "is a subnet manager running?"}
+	}
+	attr = cgo.AHAttr{DLID: a.LID, SL: a.Path.ServiceLevel, SrcPathBits: a.PathBits, StaticRate: a.StaticRate, Port: uint8(port.Num)}
+	if a.GID == (GID{}) {
+		return attr, from, nil
+	}
+	if source != nil {
+		from = *source
+	} else if from, err = d.sourceGID(port.Num, a.Path.GID, a.GID); err != nil {
+		return attr, from, err
+	}
+	if !port.NeedsGRH && !a.Path.GID.explicit && [8]byte(from.GID[:]) == [8]byte(a.GID[:]) {
+		return attr, GIDEntry{}, nil
+	}
+	if from.Type == GIDRoCEv2 && from.GID.Addr().Is4() != a.GID.Addr().Is4() {
+		return attr, from, &Error{
+			Err:  invalidf("GID %v (index %d) cannot reach %v: one is IPv4 and the other is not", from.GID, from.Index, a.GID),
+			Hint: "choose GIDs of one family on both sides",
+		}
+	}
+	attr.IsGlobal, attr.DGID, attr.SGIDIndex = true, a.GID, uint8(from.Index)
+	attr.FlowLabel, attr.TrafficClass, attr.HopLimit = a.Path.FlowLabel, a.Path.TrafficClass, cmp.Or(a.Path.HopLimit, 64)
+	return attr, from, nil
+}
+
+func addressOf(attr cgo.AHAttr) Address {
+	a := Address{
+		LID: attr.DLID, PathBits: attr.SrcPathBits, StaticRate: attr.StaticRate,
+		Path: PathConfig{Port: int(attr.Port), ServiceLevel: attr.SL},
+	}
+	if attr.IsGlobal {
+		a.GID, a.Path.GID = attr.DGID, GIDIndex(int(attr.SGIDIndex))
+		a.Path.TrafficClass, a.Path.HopLimit, a.Path.FlowLabel = attr.TrafficClass, attr.HopLimit, attr.FlowLabel
+	}
+	return a
+}
+
+// unreachable explains the kernel's refusal of an address.
+func unreachable(err error, from GIDEntry, to GID) error {
+	if err == nil || from.GID == (GID{}) {
+		return err
+	}
+	return hinted(fmt.Errorf("from GID %v (index %d, %v) to GID %v: %w", from.GID, from.Index, from.Type, to, err),
+		"the peer must answer ping from that source address",
+		syscall.ETIMEDOUT, syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENODATA, syscall.EINVAL)
+}
+
+// AH is an address handle, which a UD QP sends to (struct ibv_ah).
+type AH struct {
+	node
+	addressed
+	pd     *PD
+	domain atomic.Uint64 // the PD's tag, or 0 once closed
+}
+
+type addressed = driver.Addressed
+
+// CreateAH makes an address handle (ibv_create_ah). [WC.ReplyAddress] gives the
+// address of a datagram's sender, and [Endpoint.Address] that of a peer's QP.
+func (pd *PD) CreateAH(addr Address) (*AH, error) {
+	ah := &AH{pd: pd}
+	err := ah.create(kindAH, func() error {
+		attr, from, err := pd.dev.resolve(addr, nil)
+		if err != nil {
+			return err
+		}
+		verbs, err := pd.verbs.CreateAH(attr)
+		if err != nil {
+			return unreachable(err, from, addr.GID)
+		}
+		inside := driver.AddressOf(ah)
+		inside.Verbs = unsafe.Pointer(verbs)
+		if err := pd.dev.preferred.Resolve(inside); err != nil {
+			return firstError(err, verbs.Destroy())
+		}
+		ah.domain.Store(pd.tag)
+		return nil
+	}, func() error { return pd.retire(&ah.domain, ah.verbs().Destroy) }, &pd.node)
+	return made(ah, err)
+}
+
+func (ah *AH) verbs() *cgo.AH { return (*cgo.AH)(ah.Handle()) }
+
+// Handle is the struct ibv_ah, for C code. It is valid until Close.
+func (ah *AH) Handle() unsafe.Pointer { return driver.AddressOf(ah).Verbs }
+
+// Close is ibv_destroy_ah. The sends that use the handle must have completed.
+func (ah *AH) Close() error { return ah.close() }

@@ -1,0 +1,142 @@
+package ibv
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libverbs"
+)
+
+// cgoDevice is the data path through libibverbs.
+type cgoDevice struct{ verbs *cgo.Context }
+
+func (d cgoDevice) CreateChannel() (driver.Source[driver.Tag], error) {
+	return libverbs.NewChannel(d.verbs)
+}
+
+func (cgoDevice) Events() driver.Source[driver.Event] { return nil }
+func (cgoDevice) Resolve(*driver.Address) error       { return nil }
+func (cgoDevice) Close() error                        { return nil }
+
+// The wr_id that libibverbs gets is not the user's. A failed completion has no
+// valid opcode, so the id says which queue it is from. Its low 32 bits are the
+// request's number there, and between the two lies the QP's generation.
+const (
+	idSend = iota << 62
+	idRecv
+	idShared
+
+	idQueue      = 3 << 62
+	idGeneration = (1<<30 - 1) << 32
+)
+
+type cgoCQ struct {
+	libverbs.CQ
+	stamp  cgo.Timestamp
+	qps    driver.Table[cgoQP]
+	raw    []cgo.WC
+	stamps []uint64
+}
+
+func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
+	cq, err := libverbs.CreateCQ(d.verbs, cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &cgoCQ{CQ: cq, stamp: libverbs.Stamp(cfg.Clock)}
+	c.grow(32)
+	return c, nil
+}
+
+func (cq *cgoCQ) grow(size int) { cq.raw, cq.stamps = make([]cgo.WC, size), make([]uint64, size) }
+
+func (cq *cgoCQ) Arm(solicitedOnly bool) error { return cq.Verbs.ReqNotify(solicitedOnly) }
+
+// Notified has nothing to do: ibv_get_cq_event has told the provider.
+func (cq *cgoCQ) Notified() {}
+
+func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
+	if len(wcs) > len(cq.raw) && len(cq.raw) < cq.Entries() {
+		cq.grow(len(wcs))
+	}
+	for {
+		raw := cq.raw[:min(len(cq.raw), len(wcs)-n)]
+		var got int
+		if cq.stamp == 0 {
+			got, err = cq.Verbs.Poll(raw)
+		} else {
+			got, err = cq.Verbs.PollStamped(raw, cq.stamps, cq.stamp)
+		}
+		if err != nil {
+			err = fmt.Errorf("%w: the provider could not read it", ErrBadCompletion)
+		}
+		for i := range raw[:got] {
+			if ok, bad := cq.translate(&wcs[n], &raw[i]); ok {
+				wcs[n].Timestamp = cq.stamps[i]
+				n++
+			} else if bad != nil {
+				err = bad
+			}
+		}
+		if got < len(raw) || n == len(wcs) || err != nil {
+			return n, err
+		}
+	}
+}
+
+// translate fills in wc, unless raw is from before its QP was reset, or makes no sense.
+func (cq *cgoCQ) translate(wc *WC, raw *cgo.WC) (bool, error) {
+	qp := cq.qps.Find(raw.QPNum)
+	if qp == nil {
+		return false, fmt.Errorf("%w: unknown QP %#x", ErrBadCompletion, raw.QPNum)
+	}
+	seq, queue := uint32(raw.ID), raw.ID&idQueue
+	slot, known := driver.Slot{Op: uint8(OpRecv)}, false
+	switch {
+	case queue == idShared:
+		if qp.srq != nil {
+			slot.ID, known = qp.srq.ids.Release(seq)
+		}
+	case raw.ID&idGeneration != qp.generation:
+		return false, nil
+	default:
+		q := qp.sends
+		if queue == idRecv {
+			q = qp.recvs
+		}
+		if known = q.Outstanding(seq); known {
+			slot = q.Retire(seq)
+		}
+	}
+	if !known {
+		return false, fmt.Errorf("%w: QP %#x has no outstanding request %#x", ErrBadCompletion, raw.QPNum, raw.ID)
+	}
+	*wc = WC{ID: slot.ID, QP: qp.owner, Len: slot.Len, Op: Op(slot.Op), Status: Status(raw.Status)}
+	if wc.Status != StatusSuccess {
+		wc.VendorErr = raw.VendorErr
+	} else if queue != idSend {
+		qp.describeReceive(wc, raw)
+	}
+	return true, nil
+}
+
+func (qp *cgoQP) describeReceive(wc *WC, raw *cgo.WC) {
+	wc.Len, wc.Flags = raw.ByteLen, WCFlags(raw.Flags)&(WCImm|WCInvalidated)
+	if raw.Opcode == cgo.WCRecvRDMAWithImm {
+		wc.Op = OpRecvWriteImm
+	}
+	if wc.Flags&WCImm != 0 {
+		wc.Imm = bits.ReverseBytes32(raw.Imm)
+	} else if wc.Flags&WCInvalidated != 0 {
+		wc.Imm = raw.Imm
+	}
+	if qp.datagram {
+		wc.Flags |= WCFlags(raw.Flags) & (WCGRH | WCChecksumOK)
+		wc.SrcQP, wc.SLID, wc.SL, wc.PathBits = raw.SrcQP, raw.SLID, raw.SL, raw.DLIDPathBits
+		if wc.Flags&WCImm == 0 { // some adapters keep both in one field
+			wc.PKeyIndex = raw.PKeyIndex
+		}
+	}
+}

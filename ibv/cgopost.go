@@ -1,0 +1,241 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libverbs"
+)
+
+// generations tells the lives of QPs apart, even those of QPs with one number.
+var generations atomic.Uint64
+
+// segments collects the scatter-gather entries of a batch.
+type segments []cgo.SGE
+
+// add appends the buffers that are not empty, and counts them. The provider
+// reads inline data through the address, so that must be the CPU's.
+func (s *segments) add(first Buffer, more []Buffer, inline bool) int32 {
+	before := len(*s)
+	s.addOne(first.inside(), inline)
+	for _, buf := range more {
+		s.addOne(buf.inside(), inline)
+	}
+	return int32(len(*s) - before)
+}
+
+func (s *segments) addOne(b driver.Buffer, inline bool) {
+	if b.Len() == 0 {
+		return
+	}
+	addr := b.Addr()
+	if inline {
+		addr = uint64(addressOfBytes(b.Bytes()))
+	}
+	*s = append(*s, cgo.SGE{Addr: addr, Length: uint32(b.Len()), LKey: b.LKey()})
+}
+
+// batch is the C form of the requests of one post. It grows to the largest.
+type batch[WR any] struct {
+	wrs  []WR
+	sges segments
+}
+
+// reset makes room for n requests, whose fields keep their last values.
+func (b *batch[WR]) reset(n int) []WR {
+	if n > len(b.wrs) {
+		b.wrs = make([]WR, n)
+	}
+	b.sges = b.sges[:0]
+	return b.wrs[:n]
+}
+
+type cgoQP struct {
+	libverbs.QP
+	owner          *QP
+	sendCQ, recvCQ *cgoCQ
+	srq            *cgoSRQ
+	sends, recvs   *driver.Queue
+	datagram       bool
+	generation     uint64
+	handles        *sync.RWMutex
+
+	send batch[cgo.SendWR]
+	_    driver.CacheLine
+	recv batch[cgo.RecvWR]
+}
+
+func (d cgoDevice) CreateQP(cfg seamConfig) (seamQP, error) {
+	verbs, err := libverbs.CreateQP(d.verbs, cfg)
+	if err != nil {
+		return nil, err
+	}
+	qp := &cgoQP{
+		QP: verbs, owner: cfg.Blank.QP, sendCQ: cfg.SendCQ.(*cgoCQ), recvCQ: cfg.RecvCQ.(*cgoCQ),
+		sends: cfg.Sends, recvs: cfg.Recvs, datagram: cfg.Transport == driver.UD, handles: &cfg.Blank.QP.pd.handles,
+	}
+	qp.srq, _ = cfg.SRQ.(*cgoSRQ)
+	qp.Rewind()
+	return qp, nil
+}
+
+func (qp *cgoQP) Attach() {
+	qp.sendCQ.qps.Put(qp.owner.num, qp)
+	qp.recvCQ.qps.Put(qp.owner.num, qp)
+}
+
+func (qp *cgoQP) Detach() {
+	qp.sendCQ.qps.Delete(qp.owner.num)
+	qp.recvCQ.qps.Delete(qp.owner.num)
+}
+
+func (qp *cgoQP) Rewind() { qp.generation = generations.Add(1) << 32 & idGeneration }
+
+func (qp *cgoQP) Send(addr uint64, length, lkey uint32) (int, error) {
+	wrs := qp.send.reset(1)
+	wr := &wrs[0]
+	wr.ID, wr.NumSGE, wr.Opcode, wr.Flags = idSend|qp.generation|uint64(qp.sends.Head()-1), 1, cgo.OpSend, cgo.SendSignaled
+	qp.send.sges = append(qp.send.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
+	return qp.Verbs.PostSend(wrs, qp.send.sges)
+}
+
+func (qp *cgoQP) Recv(addr uint64, length, lkey uint32) (int, error) {
+	wrs := qp.recv.reset(1)
+	wrs[0].ID, wrs[0].NumSGE = idRecv|qp.generation|uint64(qp.recvs.Head()-1), 1
+	qp.recv.sges = append(qp.recv.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
+	return qp.Verbs.PostRecv(wrs, qp.recv.sges)
+}
+
+var (
+	cgoOpcodes = [...]cgo.Opcode{
+		OpSend: cgo.OpSend, OpSendImm: cgo.OpSendWithImm, OpSendInv: cgo.OpSendWithInv,
+		OpWrite: cgo.OpRDMAWrite, OpWriteImm: cgo.OpRDMAWriteWithImm, OpRead: cgo.OpRDMARead,
+		OpCompareSwap: cgo.OpAtomicCmpAndSwp, OpFetchAdd: cgo.OpAtomicFetchAndAdd,
+		OpLocalInv: cgo.OpLocalInv, OpBind: cgo.OpBindMW,
+	}
+	cgoFlags = func() (table [allSendFlags + 1]cgo.SendFlags) {
+		for flags := range table {
+			table[flags] = cgo.SendSignaled
+			for ours, theirs := range map[SendFlags]cgo.SendFlags{
+				SendUnsignalled: cgo.SendSignaled, SendInline: cgo.SendInline, SendFence: cgo.SendFence, SendSolicited: cgo.SendSolicited,
+			} {
+				if SendFlags(flags)&ours != 0 {
+					table[flags] ^= theirs
+				}
+			}
+		}
+		return table
+	}()
+)
+
+func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
+	if qp.datagram || wrs[len(wrs)-1].Op == OpBind {
+		qp.handles.RLock()
+		defer qp.handles.RUnlock()
+	}
+	raw := qp.send.reset(len(wrs))
+	seq := qp.sends.Head() - uint32(len(wrs))
+	var stale error
+	for i := range wrs {
+		wr, out := &wrs[i], &raw[i]
+		out.ID, out.Opcode, out.Flags = idSend|qp.generation|uint64(seq+uint32(i)), cgoOpcodes[wr.Op], cgoFlags[wr.Flags&allSendFlags]
+		if wr.Op != OpSend || qp.datagram {
+			if stale = qp.fill(out, wr); stale != nil {
+				raw = raw[:i]
+				break
+			}
+		}
+		if out.NumSGE = 0; wr.Op != OpBind {
+			out.NumSGE = qp.send.sges.add(wr.Buf, wr.More, wr.Flags&SendInline != 0)
+		}
+	}
+	n, err := qp.Verbs.PostSend(raw, qp.send.sges)
+	if err == nil {
+		return n, stale
+	}
+	// The request has been checked, so it is the operation that the provider lacks.
+	if n < len(wrs) && errors.Is(err, syscall.EINVAL) && wrs[n].Op > OpSendImm {
+		err = fmt.Errorf("%w: the provider refuses %v: %w", errors.ErrUnsupported, wrs[n].Op, err)
+	}
+	return n, err
+}
+
+// fill sets the fields that depend on the operation. It fails if a handle has
+// closed since the request was checked.
+func (qp *cgoQP) fill(out *cgo.SendWR, wr *SendWR) error {
+	out.Imm = bits.ReverseBytes32(wr.Imm)
+	switch wr.Op {
+	case OpSendInv, OpLocalInv:
+		out.Imm = wr.Key
+	case OpWrite, OpWriteImm, OpRead:
+		out.SetRDMA(wr.Remote.Addr, wr.Remote.Key)
+	case OpCompareSwap:
+		out.SetAtomic(wr.Remote.Addr, wr.Remote.Key, wr.Compare, wr.Operand)
+	case OpFetchAdd:
+		out.SetAtomic(wr.Remote.Addr, wr.Remote.Key, wr.Operand, 0)
+	case OpBind:
+		if err := qp.owner.checkKeyOp(wr); err != nil {
+			return err
+		}
+		b := wr.Buf.inside()
+		wr.Window.verbs.SetRKey(wr.Window.Key())
+		out.SetBind(wr.Window.verbs, wr.Key, (*cgo.MR)(b.Region().Verbs), b.Addr(), b.Len(), cgo.Access(wr.Access))
+	default:
+		if qp.datagram {
+			out.SetUD(wr.Dest.AH.verbs(), wr.Dest.QPN, wr.Dest.QKey)
+			return qp.owner.checkDest(wr.Dest)
+		}
+	}
+	return nil
+}
+
+func (qp *cgoQP) PostRecv(wrs []RecvWR) (int, error) {
+	raw := qp.recv.reset(len(wrs))
+	seq := qp.recvs.Head() - uint32(len(wrs))
+	for i := range wrs {
+		raw[i].ID, raw[i].NumSGE = idRecv|qp.generation|uint64(seq+uint32(i)), qp.recv.sges.add(wrs[i].Buf, wrs[i].More, false)
+	}
+	return qp.Verbs.PostRecv(raw, qp.recv.sges)
+}
+
+type cgoSRQ struct {
+	libverbs.SRQ
+	ids  driver.Pool
+	recv batch[cgo.RecvWR]
+}
+
+func (cgoDevice) CreateSRQ(cfg driver.SRQConfig) (driver.SRQ[RecvWR], error) {
+	verbs, err := libverbs.CreateSRQ(cfg)
+	if err != nil {
+		return nil, err
+	}
+	srq := &cgoSRQ{SRQ: verbs}
+	srq.ids.Init(cfg.Depth)
+	return srq, nil
+}
+
+func (srq *cgoSRQ) PostRecv(wrs []RecvWR) (int, error) {
+	raw := srq.recv.reset(len(wrs))
+	for i := range wrs {
+		index, ok := srq.ids.Take(wrs[i].ID)
+		if !ok {
+			raw = raw[:i]
+			break
+		}
+		raw[i].ID, raw[i].NumSGE = idShared|uint64(index), srq.recv.sges.add(wrs[i].Buf, wrs[i].More, false)
+	}
+	n, err := srq.Verbs.PostRecv(raw, srq.recv.sges)
+	for i := range raw[n:] {
+		srq.ids.Release(uint32(raw[n+i].ID))
+	}
+	if err == nil && n < len(wrs) {
+		err = ErrQueueFull
+	}
+	return n, err
+}

@@ -1,0 +1,223 @@
+package ibv
+
+import (
+	"cmp"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/goibv/goibv/internal/driver"
+)
+
+// Clock is the clock that stamps a CQ's completions.
+type Clock uint8
+
+// The clocks.
+const (
+	NoClock Clock = iota
+	// DeviceClock counts the adapter's ticks: see [DeviceAttr.ClockHz] and [Device.ReadClock].
+	DeviceClock
+	// WallClock counts nanoseconds since 1970, as the adapter keeps them.
+	WallClock
+)
+
+func (c Clock) String() string { return enumName(c, []string{"none", "device", "wall"}) }
+
+// CQConfig describes a completion queue.
+type CQConfig struct {
+	// Entries is the least number of completions that the queue holds, 256 by
+	// default. Make it the sum of the depths of the queues that use it.
+	Entries int
+	// Spin is how long [CQ.Wait] polls before it parks.
+	Spin time.Duration
+	// Channel receives the events that [CQ.ReqNotify] asks for.
+	Channel *Channel
+	// Vector picks the interrupt, below [DeviceAttr.CompletionVectors].
+	Vector int
+	// Clock fills in [WC.Timestamp].
+	Clock Clock
+	// IgnoreOverrun keeps a full queue alive. It loses completions instead.
+	IgnoreOverrun bool
+	// SingleOwner drops the lock from Poll. See the package's Concurrency section.
+	SingleOwner bool
+	// ForceCgo leaves the queue, and so its QPs, to libibverbs on a direct device.
+	ForceCgo bool
+}
+
+// What sends Poll down its slow path.
+const (
+	cqClosed uint32 = 1 << iota
+	cqBacklog
+	cqDraining
+	cqOverrun
+	cqLost
+)
+
+// CQ is a completion queue (struct ibv_cq).
+type CQ struct {
+	// mu guards the ring and the fields below. A single owner polls without it
+	// while no flag is set. Two CQs are locked in the order of their tags, and
+	// before any work queue.
+	mu     sync.Mutex
+	flags  atomic.Uint32
+	shared bool
+	ring   driver.CQ[WC]
+
+	backlog backlog
+	qps     map[*QP]struct{}
+	demand  int // the sum of their depths
+	drains  []*drainWatch
+	dead    bool // the device is lost, and the ring has run dry
+
+	node
+	leased
+	cfg     CQConfig
+	tag     driver.Tag
+	maker   *queueMaker
+	channel *Channel
+
+	bell      bell
+	waiters   atomic.Int32
+	armed     atomic.Bool // for Wait, and the event has not been read
+	requested atomic.Bool // by ReqNotify
+	queued    atomic.Bool // in the channel's inbox
+}
+
+type leased = driver.Leased[WC]
+
+// CreateCQ is ibv_create_cq and ibv_create_cq_ex.
+func (d *Device) CreateCQ(cfg CQConfig) (*CQ, error) { return d.createCQ(cfg, &d.node) }
+
+func (d *Device) createCQ(cfg CQConfig, parent *node) (*CQ, error) {
+	cfg.Entries = cmp.Or(cfg.Entries, 256)
+	cq := &CQ{
+		shared: !cfg.SingleOwner, qps: make(map[*QP]struct{}),
+		cfg: cfg, tag: d.newTag(), maker: d.maker(cfg.ForceCgo), channel: cfg.Channel, bell: newBell(),
+	}
+	cq.leased = driver.Lease[WC]((*lessor)(cq))
+	if cq.channel == nil {
+		var err error
+		if cq.channel, err = d.sharedChannel(cq.maker); err != nil {
+			return nil, parent.fail("create CQ", err)
+		}
+	}
+	return made(cq, cq.create(kindCQ, cq.build, cq.release, parent, &cq.channel.node))
+}
+
+func (cq *CQ) build() error {
+	d, cfg := cq.dev, cq.cfg
+	err := firstError(
+		within("Entries", cfg.Entries, d.attr.MaxCQEntries, "the device's MaxCQEntries"),
+		within("Vector", cfg.Vector, d.attr.CompletionVectors-1, "the device's last vector"),
+		cq.maker.samePath(cq.channel.maker, "the channel"),
+	)
+	switch {
+	case err != nil:
+		return err
+	case cfg.Spin < 0:
+		return invalidf("Spin is %v", cfg.Spin)
+	case cfg.Clock > WallClock:
+		return invalidf("Clock is %d", cfg.Clock)
+	case cfg.Clock != NoClock && d.attr.TimestampMask == 0:
+		return unsupportedf("the device has no timestamps")
+	}
+	if err := d.track(cq.tag, Event{CQ: cq}); err != nil {
+		return err
+	}
+	ring, err := cq.maker.CreateCQ(driver.CQConfig{
+		Tag: cq.tag, Entries: cfg.Entries, Channel: cq.channel.source, Vector: cfg.Vector,
+		Clock: driver.Clock(cfg.Clock), IgnoreOverrun: cfg.IgnoreOverrun, Wake: cq.wake,
+	})
+	if err != nil {
+		d.events.forget(cq.tag)
+		return hinted(err, memlockHint(), syscall.ENOMEM)
+	}
+	// The channel's reader gets to the ring through this lock.
+	cq.dev.events.mu.Lock()
+	cq.ring = ring
+	cq.dev.events.mu.Unlock()
+	return nil
+}
+
+func (cq *CQ) release() error {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if err := gone(cq.ring.Close()); err != nil {
+		return err
+	}
+	cq.dev.events.forget(cq.tag)
+	cq.backlog = backlog{}
+	cq.raise(cqClosed)
+	return nil
+}
+
+// Close closes the QPs that use the queue, and then the queue (ibv_destroy_cq).
+// Calls of Wait return [os.ErrClosed].
+func (cq *CQ) Close() error { return cq.close() }
+
+// Entries is the number of completions that the queue holds, or 0 once it is closed.
+func (cq *CQ) Entries() int {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.flags.Load()&cqClosed != 0 {
+		return 0
+	}
+	return cq.ring.Entries()
+}
+
+// DataPath says who polls the queue.
+func (cq *CQ) DataPath() DataPath { return cq.maker.DataPath }
+
+// Handle is the struct ibv_cq, for C code, or nil if the driver created the
+// queue without libibverbs. It is valid until Close. C must neither poll nor arm it.
+func (cq *CQ) Handle() unsafe.Pointer { return cq.ring.Handle() }
+
+// Resize makes the queue hold at least so many completions (ibv_resize_cq).
+// Traffic may go on meanwhile. Unread completions are kept, in order, even if
+// there are more of them than the new size.
+func (cq *CQ) Resize(entries int) error {
+	return cq.do("resize", func() error {
+		if entries == 0 {
+			return invalidf("the size is 0")
+		}
+		if err := within("the size", entries, cq.dev.attr.MaxCQEntries, "the device's MaxCQEntries"); err != nil {
+			return err
+		}
+		cq.mu.Lock()
+		defer cq.mu.Unlock()
+		cq.sweep()
+		return hinted(cq.ring.Resize(entries, cq.sweep), memlockHint(), syscall.ENOMEM)
+	})
+}
+
+// Moderation holds a CQ's event back until there are Count completions, or
+// Period has passed since the first. The zero value turns it off.
+type Moderation struct {
+	Count int
+	// Period is rounded up to microseconds.
+	Period time.Duration
+}
+
+func microseconds(n uint16) time.Duration { return time.Duration(n) * time.Microsecond }
+
+// Moderate trades latency for fewer interrupts (ibv_modify_cq).
+func (cq *CQ) Moderate(m Moderation) error {
+	return cq.do("moderate", func() error {
+		limit := cq.dev.attr.MaxModeration
+		if m.Period < 0 {
+			return invalidf("Period is %v", m.Period)
+		}
+		micros := int(min((m.Period-1)/time.Microsecond+min(m.Period, 1), math.MaxInt32))
+		err := firstError(
+			within("Count", m.Count, cmp.Or(limit.Count, math.MaxUint16), "the device's most"),
+			within("Period in microseconds", micros, cmp.Or(int(limit.Period.Microseconds()), math.MaxUint16), "the device's most"),
+		)
+		if err != nil {
+			return err
+		}
+		return cq.ring.Moderate(uint16(m.Count), uint16(micros))
+	})
+}

@@ -1,0 +1,137 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/mmio"
+)
+
+// Driver is a pure-Go data path for one adapter family, such as mlx5dv.Driver.
+type Driver driver.Handle[WC, SendWR, RecvWR, cgo.QPAttr]
+
+// The seam's types.
+type (
+	seamDriver = driver.Driver[WC, SendWR, RecvWR, cgo.QPAttr]
+	seamDevice = driver.Device[WC, SendWR, RecvWR, cgo.QPAttr]
+	seamQP     = driver.QP[SendWR, RecvWR, cgo.QPAttr]
+	seamConfig = driver.QPConfig[WC, RecvWR]
+)
+
+func (d Driver) inside() seamDriver {
+	return driver.Unwrap(driver.Handle[WC, SendWR, RecvWR, cgo.QPAttr](d))
+}
+
+// String is the driver's package name.
+func (d Driver) String() string {
+	if d.inside() == nil {
+		return "none"
+	}
+	return d.inside().Name()
+}
+
+// An Option changes how [Open] opens a device.
+type Option func(*options)
+
+type options struct {
+	drivers  []Driver
+	required bool
+}
+
+// Direct offers drivers to [Open]. The first that fits the adapter serves its
+// queues. If none does, libibverbs serves them, and [Device.DataPath] says why.
+func Direct(drivers ...Driver) Option {
+	return func(o *options) { o.drivers = append(o.drivers, drivers...) }
+}
+
+// RequireDirect is [Direct], but Open fails with [ErrNoDirectPath] if no driver fits.
+func RequireDirect(drivers ...Driver) Option {
+	return func(o *options) { o.drivers, o.required = append(o.drivers, drivers...), true }
+}
+
+// DataPath says who posts and polls.
+type DataPath struct {
+	// Name is "cgo" for libibverbs, or else the driver's package name.
+	Name   string
+	Direct bool
+	// Reason says why the path is not direct.
+	Reason string
+}
+
+// queueMaker is one of a device's data paths.
+type queueMaker struct {
+	DataPath
+	seamDevice
+
+	mu      sync.Mutex
+	channel *Channel // of the CQs that name none; made on first use
+}
+
+// DataPath is the path of the device's queues, unless they ask for ForceCgo.
+func (d *Device) DataPath() DataPath { return d.preferred.DataPath }
+
+func (d *Device) maker(forceCgo bool) *queueMaker {
+	if forceCgo {
+		return d.fallback
+	}
+	return d.preferred
+}
+
+// choosePath attaches the first driver that fits.
+func (d *Device) choosePath(ctx driver.Context, o options) error {
+	d.fallback = &queueMaker{DataPath: DataPath{Name: "cgo"}, seamDevice: cgoDevice{d.verbs}}
+	d.preferred = d.fallback
+	direct, why := attach(ctx, o.drivers)
+	switch {
+	case direct != nil:
+		d.preferred, d.fallback.Reason = direct, "ForceCgo was set"
+	case o.required:
+		return fmt.Errorf("%w: %w", ErrNoDirectPath, why)
+	default:
+		d.fallback.Reason = why.Error()
+	}
+	return nil
+}
+
+func attach(ctx driver.Context, drivers []Driver) (*queueMaker, error) {
+	switch {
+	case len(drivers) == 0:
+		return nil, errors.New("no driver was offered")
+	case !mmio.Supported:
+		return nil, errors.New("the drivers do not run on " + runtime.GOARCH)
+	}
+	var (
+		names   []string
+		refusal error
+	)
+	for _, d := range drivers {
+		names = append(names, d.String())
+		if d.inside() == nil {
+			continue
+		}
+		dev, err := d.inside().Attach(ctx)
+		if err == nil {
+			return &queueMaker{DataPath: DataPath{Name: d.String(), Direct: true}, seamDevice: dev}, nil
+		}
+		if !errors.Is(err, driver.ErrForeign) {
+			refusal = fmt.Errorf("%v: %w", d, err)
+		}
+	}
+	return nil, firstError(refusal, fmt.Errorf("the adapter is not one for %s", strings.Join(names, " or ")))
+}
+
+// samePath checks that a queue can work with one of the path m.
+func (m *queueMaker) samePath(other *queueMaker, what string) error {
+	if other == m {
+		return nil
+	}
+	return &Error{
+		Err:  invalidf("%s is on the %s path, not on %s", what, other.Name, m.Name),
+		Hint: "set ForceCgo on all of them or on none",
+	}
+}

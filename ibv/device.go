@@ -1,0 +1,173 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/route"
+)
+
+// Device is an open adapter (struct ibv_context).
+type Device struct {
+	node
+	verbs *cgo.Context
+	info  DeviceInfo
+	attr  DeviceAttr
+	sysfs string
+
+	preferred, fallback *queueMaker
+
+	tree   sync.Mutex // guards the links between all of the device's nodes
+	unused sync.Cond  // a closing node's last user has left
+	tags   atomic.Uint64
+	lost   atomic.Bool
+	events dispatcher
+}
+
+// Open opens the named device (ibv_open_device). An empty name means the first
+// device with an active port, or else the first that can be opened.
+func Open(name string, opts ...Option) (*Device, error) {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	var dev *Device
+	err := withDevices("open", func(devices []*cgo.Device) (err error) {
+		if name == "" {
+			dev, err = openAny(devices, o)
+			return err
+		}
+		var names []string
+		for _, d := range devices {
+			if d.Name() == name {
+				dev, err = open(d, o)
+				return err
+			}
+			names = append(names, d.Name())
+		}
+		return &Error{Verb: "open", Object: name, Err: ErrNoDevice, Hint: "this host has " + strings.Join(names, ", ")}
+	})
+	return dev, err
+}
+
+func openAny(devices []*cgo.Device, o options) (*Device, error) {
+	var (
+		inactive *cgo.Device
+		failure  error
+	)
+	for _, d := range devices {
+		dev, err := open(d, o)
+		if err != nil {
+			failure = firstError(failure, err)
+			continue
+		}
+		if _, active := dev.firstActivePort(); active {
+			return dev, nil
+		}
+		if err := dev.Close(); err != nil {
+			return nil, err
+		}
+		if inactive == nil {
+			inactive = d
+		}
+	}
+	if inactive == nil {
+		return nil, failure
+	}
+	return open(inactive, o)
+}
+
+func open(from *cgo.Device, o options) (*Device, error) {
+	d := &Device{info: describe(from)}
+	d.dev, d.kind, d.name, d.destroy = d, kindDevice, d.info.Name, d.release
+	d.unused.L = &d.tree
+	d.sysfs, _ = route.Path(from.IBDevPath())
+	var err error
+	if d.verbs, err = from.Open(); err != nil {
+		e := &Error{Verb: "open", Object: d.name, Err: err}
+		if errors.Is(err, os.ErrPermission) {
+			e.Hint = "this user needs to read and write " + d.info.Node
+		}
+		return nil, e
+	}
+	if err := d.start(from, o); err != nil {
+		return nil, errors.Join(d.fail("open", err), d.release())
+	}
+	return d, nil
+}
+
+func (d *Device) start(from *cgo.Device, o options) error {
+	attr, err := d.verbs.QueryDevice()
+	if err != nil {
+		return fmt.Errorf("query device: %w", err)
+	}
+	d.attr = deviceAttr(&attr, d.verbs.NumCompVectors())
+	nodeSysfs, _ := route.Path(from.DevPath())
+	err = d.choosePath(driver.Context{
+		Verbs: unsafe.Pointer(d.verbs), Name: d.name, Node: d.info.Node, NodeSysfs: nodeSysfs, Sysfs: d.sysfs,
+		VendorID: attr.VendorID, VendorPart: attr.VendorPartID,
+	}, o)
+	if err != nil {
+		return err
+	}
+	return d.startEvents()
+}
+
+// release undoes as much of open as was done.
+func (d *Device) release() error {
+	err := d.events.stop()
+	if d.preferred != nil {
+		err = errors.Join(err, gone(d.preferred.seamDevice.Close()))
+	}
+	// Nothing can be tried again, so the device counts as closed whatever happens.
+	d.destroy = func() error { return nil }
+	return errors.Join(err, gone(d.verbs.Close()))
+}
+
+// Close closes everything that was made from the device, and then the device
+// (ibv_close_device). Calls that wait on any of it return [os.ErrClosed].
+func (d *Device) Close() error { return d.close() }
+
+// Name is the device's name, such as mlx5_0 (ibv_get_device_name).
+func (d *Device) Name() string { return d.name }
+
+// Info is the device's entry in [Devices].
+func (d *Device) Info() DeviceInfo { return d.info }
+
+// Attr gives the device's limits and abilities (ibv_query_device_ex).
+func (d *Device) Attr() DeviceAttr { return d.attr }
+
+// Handle is the struct ibv_context, for C code. It is valid until Close.
+// Leave its asynchronous events to this package.
+func (d *Device) Handle() unsafe.Pointer { return unsafe.Pointer(d.verbs) }
+
+// ReadClock gives the time in the ticks of [DeviceClock] (ibv_query_rt_values_ex).
+func (d *Device) ReadClock() (ticks uint64, err error) {
+	err = d.do("read clock", func() error {
+		ticks, err = d.verbs.QueryClock()
+		return err
+	})
+	return ticks, err
+}
+
+func (d *Device) newTag() driver.Tag { return driver.Tag(d.tags.Add(1)) }
+
+// probeLoss reports whether the device is lost. A removed device answers every
+// command with EIO, and may do so before its event has been read.
+func (d *Device) probeLoss() bool {
+	if d.lost.Load() {
+		return true
+	}
+	if _, err := d.verbs.QueryPort(1); errors.Is(err, syscall.EIO) {
+		d.markLost()
+	}
+	return d.lost.Load()
+}

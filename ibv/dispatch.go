@@ -1,0 +1,158 @@
+package ibv
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libverbs"
+)
+
+// dispatcher reads a device's asynchronous events, and hands them to the queues
+// that they concern and to the subscriptions.
+type dispatcher struct {
+	sources []driver.Source[driver.Event]
+	readers sync.WaitGroup
+
+	// mu comes after every other lock but an inbox's.
+	mu            sync.Mutex
+	subjects      map[driver.Tag]Event // each names one queue
+	subscriptions map[*Subscription]struct{}
+}
+
+func (d *Device) startEvents() error {
+	ev := &d.events
+	ev.subjects, ev.subscriptions = make(map[driver.Tag]Event), make(map[*Subscription]struct{})
+	if own := d.preferred.Events(); own != nil {
+		ev.sources = append(ev.sources, own)
+	}
+	source, err := libverbs.NewEvents(d.verbs)
+	if err != nil {
+		return err
+	}
+	ev.sources = append(ev.sources, source)
+	for _, source := range ev.sources {
+		ev.readers.Go(func() { pump(d, source, d.dispatch) })
+	}
+	return nil
+}
+
+// pump handles a source's events until it stops. The kernel fails a read only
+// when the device has gone.
+func pump[E any](d *Device, source driver.Source[E], handle func(E)) {
+	for {
+		event, err := source.Next()
+		if err != nil {
+			if !errors.Is(err, os.ErrClosed) {
+				d.markLost()
+			}
+			return
+		}
+		handle(event)
+	}
+}
+
+func (ev *dispatcher) stop() (err error) {
+	for _, source := range ev.sources {
+		source.Stop()
+	}
+	ev.readers.Wait()
+	for _, source := range ev.sources {
+		err = errors.Join(err, source.Close())
+	}
+	return err
+}
+
+// track ties a tag to its queue. It comes before the queue is created, so that
+// no event finds the tag unknown.
+func (d *Device) track(tag driver.Tag, subject Event) error {
+	return d.unlessLost(func() { d.events.subjects[tag] = subject })
+}
+
+func (d *Device) subscribe(s *Subscription) error {
+	return d.unlessLost(func() { d.events.subscriptions[s] = struct{}{} })
+}
+
+// unlessLost enters something that markLost must reach.
+func (d *Device) unlessLost(enter func()) error {
+	d.events.mu.Lock()
+	defer d.events.mu.Unlock()
+	if d.lost.Load() {
+		return ErrDeviceLost
+	}
+	enter()
+	return nil
+}
+
+func (ev *dispatcher) forget(tag driver.Tag) {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	delete(ev.subjects, tag)
+}
+
+func (ev *dispatcher) unsubscribe(s *Subscription) {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	delete(ev.subscriptions, s)
+}
+
+func (ev *dispatcher) subject(tag driver.Tag) Event {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	return ev.subjects[tag]
+}
+
+func (d *Device) dispatch(raw driver.Event) {
+	if EventType(raw.Type) == EventDeviceFatal {
+		d.markLost()
+		return
+	}
+	ev := &d.events
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	e, known := ev.subjects[raw.Tag]
+	if raw.Tag != 0 && !known {
+		return // its queue has closed, or is C code's
+	}
+	e.Type, e.Port = EventType(raw.Type), raw.Port
+	switch {
+	case e.Type == EventCQError && e.CQ != nil:
+		e.CQ.raise(cqOverrun)
+	case e.Type == EventLastWQE && e.QP != nil:
+		e.QP.lastWQE.Store(true)
+		e.QP.drainBell.ring()
+	}
+	for s := range ev.subscriptions {
+		s.deliver(e)
+	}
+}
+
+// markLost stops all posts, and has the pollers flush what is outstanding. It
+// takes no queue's lock.
+func (d *Device) markLost() {
+	ev := &d.events
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if d.lost.Swap(true) {
+		return
+	}
+	for _, s := range ev.subjects {
+		switch {
+		case s.QP != nil:
+			s.QP.shutGates(gateLost)
+			s.QP.drainBell.ring()
+		case s.SRQ != nil:
+			s.SRQ.gate.Or(gateLost)
+		}
+	}
+	for _, s := range ev.subjects {
+		if s.CQ != nil {
+			s.CQ.raise(cqLost)
+		}
+	}
+	for s := range ev.subscriptions {
+		s.deliver(Event{Type: EventDeviceFatal})
+		s.inbox.end(s.fail("read event", ErrDeviceLost), false)
+	}
+}

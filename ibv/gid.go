@@ -1,0 +1,178 @@
+package ibv
+
+import (
+	"cmp"
+	"encoding/hex"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/goibv/goibv/ibv/cgo"
+)
+
+// GID is a port's global address (union ibv_gid). On RoCE it is an IPv6 address,
+// or an IPv4 address mapped into one.
+type GID [16]byte
+
+// Addr is the GID as an IP address. A mapped IPv4 address comes out as IPv4.
+func (g GID) Addr() netip.Addr { return netip.AddrFrom16(g).Unmap() }
+
+// String is the GID in the notation of IPv6.
+func (g GID) String() string { return netip.AddrFrom16(g).String() }
+
+// MarshalText is [GID.String]. It never fails.
+func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
+
+// UnmarshalText reads an IPv6 address, an IPv4 address, or 32 hex digits.
+func (g *GID) UnmarshalText(text []byte) error {
+	if addr, err := netip.ParseAddr(string(text)); err == nil {
+		*g = addr.As16()
+		return nil
+	}
+	if raw, err := hex.DecodeString(string(text)); err == nil && len(raw) == len(g) {
+		*g = GID(raw)
+		return nil
+	}
+	return &Error{Verb: "decode GID", Err: invalidf("%.64q is neither an IP address nor 32 hex digits", text)}
+}
+
+// GIDType is the protocol that a GID speaks (enum ibv_gid_type).
+type GIDType uint8
+
+// The types of GID.
+const (
+	GIDInfiniBand GIDType = iota
+	GIDRoCEv1
+	GIDRoCEv2
+)
+
+func (t GIDType) String() string { return enumName(t, []string{"InfiniBand", "RoCE v1", "RoCE v2"}) }
+
+// GIDEntry is one of a port's addresses (struct ibv_gid_entry).
+type GIDEntry struct {
+	Port, Index int
+	GID         GID
+	Type        GIDType
+	// NetDev is the network interface that has the address, on RoCE.
+	NetDev string
+}
+
+// GIDChoice picks a source address from a port's table.
+//
+// The zero value chooses for you. It prefers RoCE v2 to v1, and routable IPv4 to
+// routable IPv6 to link-local addresses. Among equals it takes the first.
+type GIDChoice struct {
+	index    int
+	explicit bool
+}
+
+// GIDIndex chooses the entry with that index.
+func GIDIndex(index int) GIDChoice { return GIDChoice{index, true} }
+
+// Index is the index that [GIDIndex] was given, or false for the automatic choice.
+func (c GIDChoice) Index() (index int, explicit bool) { return c.index, c.explicit }
+
+// GIDs lists the entries of a port's table that are in use (ibv_query_gid_table).
+// The table changes with the host's addresses, and may have holes.
+func (d *Device) GIDs(port int) (entries []GIDEntry, err error) {
+	err = d.do("query GIDs", func() error {
+		attr, err := d.port(port)
+		if err != nil {
+			return err
+		}
+		entries, err = d.gids(attr.Num)
+		for i, e := range entries {
+			entries[i] = d.withNetDev(e)
+		}
+		return err
+	})
+	return entries, err
+}
+
+// SourceGID gives the entry that a path would send from.
+func (d *Device) SourceGID(path PathConfig) (entry GIDEntry, err error) {
+	err = d.do("choose GID", func() error {
+		attr, err := d.port(path.Port)
+		if err != nil {
+			return err
+		}
+		if entry, err = d.sourceGID(attr.Num, path.GID, GID{}); err == nil {
+			entry = d.withNetDev(entry)
+		}
+		return err
+	})
+	return entry, err
+}
+
+func (d *Device) withNetDev(e GIDEntry) GIDEntry {
+	e.NetDev = sysfsText(fmt.Sprintf("%s/ports/%d/gid_attrs/ndevs/%d", d.sysfs, e.Port, e.Index))
+	return e
+}
+
+// maxGIDs is the most entries that fit the 16-bit length of an ioctl attribute.
+const maxGIDs = 2047
+
+// gids leaves out NetDev.
+func (d *Device) gids(port int) ([]GIDEntry, error) {
+	// The call covers all ports, and fails if the entries in use do not fit.
+	table := make([]cgo.GIDEntry, 64)
+	n, err := d.verbs.QueryGIDTable(table)
+	if err != nil {
+		table = make([]cgo.GIDEntry, maxGIDs)
+		n, err = d.verbs.QueryGIDTable(table)
+	}
+	var entries []GIDEntry
+	for _, e := range table[:n] {
+		if int(e.Port) == port {
+			entries = append(entries, GIDEntry{Port: port, Index: int(e.Index), GID: e.GID, Type: GIDType(e.Type)})
+		}
+	}
+	return entries, err
+}
+
+// sourceGID makes the choice, for reaching dest if that is not zero.
+func (d *Device) sourceGID(port int, choice GIDChoice, dest GID) (GIDEntry, error) {
+	entries, err := d.gids(port)
+	if err != nil {
+		return GIDEntry{}, err
+	}
+	return chooseGID(entries, choice, dest)
+}
+
+func chooseGID(entries []GIDEntry, choice GIDChoice, dest GID) (GIDEntry, error) {
+	if err := within("the GID index", choice.index, math.MaxUint8, "the largest that an address can hold"); err != nil {
+		return GIDEntry{}, err
+	}
+	entries = slices.DeleteFunc(entries, func(e GIDEntry) bool { return e.Index > math.MaxUint8 })
+	if len(entries) == 0 {
+		return GIDEntry{}, &Error{Err: invalidf("the port has no GID"), Hint: "bring its network interface up, and give it an address"}
+	}
+	if choice.explicit {
+		var used []int
+		for _, e := range entries {
+			if e.Index == choice.index {
+				return e, nil
+			}
+			used = append(used, e.Index)
+		}
+		return GIDEntry{}, invalidf("GID index %d is empty; the port has %v", choice.index, used)
+	}
+	return slices.MinFunc(entries, func(a, b GIDEntry) int { return cmp.Compare(a.demerit(dest), b.demerit(dest)) }), nil
+}
+
+// demerit is least for the best source.
+func (e GIDEntry) demerit(dest GID) (score int) {
+	addr := e.GID.Addr()
+	for _, flaw := range []bool{
+		dest != GID{} && addr.Is4() != dest.Addr().Is4(),
+		e.Type == GIDRoCEv1,
+		addr.IsLinkLocalUnicast() != dest.Addr().IsLinkLocalUnicast(),
+		e.Type != GIDInfiniBand && !addr.Is4(),
+	} {
+		if score *= 2; flaw {
+			score++
+		}
+	}
+	return score
+}

@@ -1,0 +1,111 @@
+package ibv
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/route"
+)
+
+// GUID is a globally unique identifier.
+type GUID uint64
+
+func (g GUID) String() string {
+	return fmt.Sprintf("%04x:%04x:%04x:%04x", uint16(g>>48), uint16(g>>32), uint16(g>>16), uint16(g))
+}
+
+func guidOf(wire [8]byte) GUID { return GUID(binary.BigEndian.Uint64(wire[:])) }
+
+// DeviceInfo is what is known of a device without opening it.
+type DeviceInfo struct {
+	Name string // such as mlx5_0
+	GUID GUID
+	// Node is the device file, such as /dev/infiniband/uverbs0.
+	Node string
+	// PCIAddress is like 0000:3b:00.0, or empty for a software device.
+	PCIAddress string
+	// NUMANode is the memory node nearest to the adapter, or -1 if it is not known.
+	NUMANode int
+	// Simulated marks a device of package ibvsim.
+	Simulated bool
+}
+
+// Devices lists the usable devices (ibv_get_device_list). If there is none, the
+// error matches [ErrNoDevice] or [ErrNoLibrary], and says why.
+func Devices() ([]DeviceInfo, error) {
+	var infos []DeviceInfo
+	err := withDevices("list devices", func(devices []*cgo.Device) error {
+		for _, d := range devices {
+			infos = append(infos, describe(d))
+		}
+		return nil
+	})
+	return infos, err
+}
+
+// withDevices calls use with a list that is not empty.
+func withDevices(verb string, use func([]*cgo.Device) error) error {
+	list, err := cgo.GetDeviceList()
+	switch {
+	case errors.Is(err, ErrNoLibrary):
+		return &Error{Verb: verb, Err: err, Hint: libraryHint}
+	case errors.Is(err, syscall.ENOSYS):
+		return &Error{Verb: verb, Err: ErrNoDevice, Hint: whyNoDevice("/")}
+	case err != nil:
+		return &Error{Verb: verb, Err: err}
+	}
+	defer list.Free()
+	devices := list.Devices()
+	if len(devices) == 0 {
+		return &Error{Verb: verb, Err: ErrNoDevice, Hint: whyNoDevice("/")}
+	}
+	return use(devices)
+}
+
+const libraryHint = "it takes Linux, a build with cgo, and rdma-core: on Debian, install libibverbs1 and ibverbs-providers"
+
+// whyNoDevice looks under root for the reason that libibverbs found no device.
+func whyNoDevice(root string) string {
+	found := func(pattern string) bool {
+		matches, _ := filepath.Glob(filepath.Join(root, pattern)) // only a bad pattern fails
+		return len(matches) > 0
+	}
+	switch {
+	case !found("sys/class/infiniband/*"):
+		return "the kernel has none: load the adapter's driver, or add Soft-RoCE with: rdma link add rxe0 type rxe netdev eth0"
+	case !found("sys/class/infiniband_verbs/uverbs*"):
+		return "the kernel does not offer its devices to programs: modprobe ib_uverbs"
+	case !found("dev/infiniband/uverbs*"):
+		return "/dev/infiniband has no device files: give a container --device /dev/infiniband"
+	}
+	return "no provider library knows the kernel's devices: install ibverbs-providers"
+}
+
+var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+
+func describe(d *cgo.Device) DeviceInfo {
+	info := DeviceInfo{Name: d.Name(), GUID: GUID(d.GUID()), Node: "/dev/infiniband/" + d.DevName(), NUMANode: -1}
+	var sysfs string
+	sysfs, info.Simulated = route.Path(d.IBDevPath())
+	if target, err := os.Readlink(sysfs + "/device"); err == nil && pciAddress.MatchString(filepath.Base(target)) {
+		info.PCIAddress = filepath.Base(target)
+	}
+	if node, err := strconv.Atoi(sysfsText(sysfs + "/device/numa_node")); err == nil {
+		info.NUMANode = node
+	}
+	return info
+}
+
+// sysfsText is the value of a sysfs attribute, or empty if it has none.
+func sysfsText(path string) string {
+	text, _ := os.ReadFile(path) // absent and unreadable attributes are common
+	return strings.TrimSpace(string(text))
+}

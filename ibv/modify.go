@@ -1,0 +1,296 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"syscall"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/qpstate"
+)
+
+// QPState is the state of a queue pair (enum ibv_qp_state).
+type QPState uint8
+
+// The states.
+const (
+	StateReset QPState = iota
+	StateInit          // receives can be posted
+	StateRTR           // ready to receive
+	StateRTS           // ready to send
+	StateSQD           // sends are held back
+	StateSQE           // a send failed on UC or UD, and later ones are flushed
+	StateError         // all requests are flushed
+)
+
+func (s QPState) String() string {
+	return enumName(s, []string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"})
+}
+
+// QPMask names fields of a [QPAttr] (enum ibv_qp_attr_mask).
+type QPMask uint32
+
+// The fields. Their values are libibverbs'.
+const (
+	AttrState         = QPMask(cgo.QPAttrState)
+	AttrNotifyDrained = QPMask(cgo.QPAttrEnSQDAsyncNotify)
+	AttrAccess        = QPMask(cgo.QPAttrAccessFlags)
+	AttrPKeyIndex     = QPMask(cgo.QPAttrPKeyIndex)
+	AttrPort          = QPMask(cgo.QPAttrPort)
+	AttrQKey          = QPMask(cgo.QPAttrQKey)
+	AttrAddress       = QPMask(cgo.QPAttrAV)
+	AttrMTU           = QPMask(cgo.QPAttrPathMTU)
+	AttrTimeout       = QPMask(cgo.QPAttrTimeout)
+	AttrRetries       = QPMask(cgo.QPAttrRetryCnt)
+	AttrRNRRetries    = QPMask(cgo.QPAttrRNRRetry)
+	AttrRecvPSN       = QPMask(cgo.QPAttrRQPSN)
+	AttrReadDepth     = QPMask(cgo.QPAttrMaxQPRdAtomic)
+	AttrRNRTimer      = QPMask(cgo.QPAttrMinRNRTimer)
+	AttrSendPSN       = QPMask(cgo.QPAttrSQPSN)
+	AttrPeerReadDepth = QPMask(cgo.QPAttrMaxDestRdAtomic)
+	AttrPeerQPN       = QPMask(cgo.QPAttrDestQPN)
+
+	knownAttrs = (AttrPeerQPN<<1 - 1) &^ QPMask(cgo.QPAttrCurState|cgo.QPAttrAltPath|cgo.QPAttrPathMigState|cgo.QPAttrCap)
+)
+
+func (m QPMask) String() string {
+	return flagNames(m, []string{
+		"State", "", "NotifyDrained", "Access", "PKeyIndex", "Port", "QKey", "Address", "MTU", "Timeout", "Retries",
+		"RNRRetries", "RecvPSN", "ReadDepth", "", "RNRTimer", "SendPSN", "PeerReadDepth", "", "", "PeerQPN",
+	})
+}
+
+// maxPSN is also the largest QP number.
+const maxPSN = 1<<24 - 1
+
+// QPAttr holds a QP's attributes, in InfiniBand's own encodings (struct ibv_qp_attr).
+type QPAttr struct {
+	State           QPState
+	Access          Access
+	Port, PKeyIndex int
+	QKey            uint32
+	// Address is the peer's port (ah_attr). If it names no local port, the QP's serves.
+	Address Address
+	MTU     MTU
+	// PeerQPN (dest_qp_num) and the sequence numbers have 24 bits.
+	PeerQPN, RecvPSN, SendPSN uint32
+	// ReadDepth (max_rd_atomic) limits this QP's reads and atomics under way, and
+	// PeerReadDepth (max_dest_rd_atomic) the peer's.
+	ReadDepth, PeerReadDepth int
+	// Timeout makes the wait for an acknowledgement 4.096 µs << Timeout, or endless for 0.
+	Timeout uint8
+	// Retries and RNRRetries go up to 7, which for RNRRetries means no limit.
+	Retries, RNRRetries uint8
+	// RNRTimer (min_rnr_timer) is a code from 0 to 31 for how long a peer waits when
+	// it finds no receive. 12 is 0.64 ms, and 0 is the longest: 655 ms.
+	RNRTimer uint8
+	// NotifyDrained asks for [EventSQDrained] with the move to StateSQD. Draining
+	// reports that sends are still under way in that state.
+	NotifyDrained, Draining bool
+}
+
+// Query reads the QP's attributes (ibv_query_qp).
+func (qp *QP) Query() (attr QPAttr, err error) {
+	err = qp.change("query", func() error {
+		a, err := qp.ring.Query()
+		attr = QPAttr{
+			State: QPState(a.State), Access: Access(a.AccessFlags) & AccessRemote,
+			Port: int(a.Port), PKeyIndex: int(a.PKeyIndex), QKey: a.QKey, Address: addressOf(a.AH), MTU: mtuOf(a.PathMTU),
+			PeerQPN: a.DestQPN, RecvPSN: a.RQPSN, SendPSN: a.SQPSN,
+			ReadDepth: int(a.MaxRdAtomic), PeerReadDepth: int(a.MaxDestRdAtomic),
+			Timeout: a.Timeout, Retries: a.RetryCnt, RNRRetries: a.RNRRetry, RNRTimer: a.MinRNRTimer,
+			NotifyDrained: a.EnSQDAsyncNotify != 0, Draining: a.SQDraining != 0,
+		}
+		return err
+	})
+	return attr, err
+}
+
+// Modify sets the attributes that mask names (ibv_modify_qp). It is the manual
+// way to do what [QP.Connect] and [QP.Reset] do. A move to [StateReset] drops the
+// QP's outstanding requests and unread completions.
+func (qp *QP) Modify(attr QPAttr, mask QPMask) error {
+	return qp.change("modify", func() error { return qp.modify(attr, mask) })
+}
+
+// Reset drops the QP's outstanding requests and unread completions, and returns
+// it to the state in which [PD.CreateQP] left it, with a new [QP.Endpoint].
+func (qp *QP) Reset() error {
+	return qp.change("reset", func() error {
+		if err := qp.modify(QPAttr{State: StateReset}, AttrState); err != nil {
+			return err
+		}
+		return qp.start()
+	})
+}
+
+// change runs a verb under the control lock.
+func (qp *QP) change(verb string, call func() error) error {
+	return qp.do(verb, func() error {
+		qp.control.Lock()
+		defer qp.control.Unlock()
+		return call()
+	})
+}
+
+func (qp *QP) modify(attr QPAttr, mask QPMask) error {
+	return qp.modifyFrom(attr, mask, nil)
+}
+
+// modifyFrom is modify with a source GID that has been chosen already.
+func (qp *QP) modifyFrom(attr QPAttr, mask QPMask, source *GIDEntry) error {
+	if err := qp.checkAttr(&attr, mask); err != nil {
+		return err
+	}
+	raw := cgo.QPAttr{
+		State: cgo.QPState(attr.State), AccessFlags: cgo.Access(attr.Access), Port: uint8(attr.Port),
+		PKeyIndex: uint16(attr.PKeyIndex), QKey: attr.QKey, PathMTU: attr.MTU.code(),
+		DestQPN: attr.PeerQPN, RQPSN: attr.RecvPSN, SQPSN: attr.SendPSN,
+		MaxRdAtomic: uint8(attr.ReadDepth), MaxDestRdAtomic: uint8(attr.PeerReadDepth),
+		Timeout: attr.Timeout, RetryCnt: attr.Retries, RNRRetry: attr.RNRRetries, MinRNRTimer: attr.RNRTimer,
+	}
+	if attr.NotifyDrained {
+		raw.EnSQDAsyncNotify = 1
+	}
+	var (
+		from GIDEntry
+		err  error
+	)
+	if mask&AttrAddress != 0 {
+		if attr.Address.Path.Port == 0 {
+			attr.Address.Path.Port = int(qp.port.Load())
+		}
+		if raw.AH, from, err = qp.dev.resolve(attr.Address, source); err != nil {
+			return err
+		}
+	}
+	if mask == AttrState && attr.State == StateReset {
+		err = qp.toReset()
+	} else {
+		err = qp.apply(&raw, mask)
+	}
+	if err != nil {
+		return qp.explain(err, attr, mask, from)
+	}
+	return nil
+}
+
+// checkAttr checks the fields that mask names.
+func (qp *QP) checkAttr(a *QPAttr, mask QPMask) error {
+	if mask&^knownAttrs != 0 {
+		return invalidf("the mask has the unknown bits %v", mask&^knownAttrs)
+	}
+	dev := &qp.dev.attr
+	for _, check := range []struct {
+		field QPMask
+		err   error
+	}{
+		{AttrState, within("State", int(a.State), int(StateError), "the last state")},
+		{AttrAccess, a.Access.check(AccessRemote)},
+		{AttrPort, within("Port", a.Port, dev.Ports, "the device's last port")},
+		{AttrPKeyIndex, within("PKeyIndex", a.PKeyIndex, math.MaxUint16, "the largest")},
+		{AttrMTU, a.MTU.check()},
+		{AttrPeerQPN, fits("PeerQPN", a.PeerQPN, 24)},
+		{AttrRecvPSN, fits("RecvPSN", a.RecvPSN, 24)},
+		{AttrSendPSN, fits("SendPSN", a.SendPSN, 24)},
+		{AttrReadDepth, within("ReadDepth", a.ReadDepth, min(dev.MaxReadDepth, 255), "the device's MaxReadDepth")},
+		{AttrPeerReadDepth, within("PeerReadDepth", a.PeerReadDepth, min(dev.MaxPeerReadDepth, 255), "the device's MaxPeerReadDepth")},
+		{AttrTimeout, fits("Timeout", a.Timeout, 5)},
+		{AttrRetries, fits("Retries", a.Retries, 3)},
+		{AttrRNRRetries, fits("RNRRetries", a.RNRRetries, 3)},
+		{AttrRNRTimer, fits("RNRTimer", a.RNRTimer, 5)},
+	} {
+		if mask&check.field != 0 && check.err != nil {
+			return check.err
+		}
+	}
+	if mask&AttrState != 0 && a.State == StateReset && mask != AttrState {
+		return invalidf("a move to RESET does not take %v", mask&^AttrState)
+	}
+	return nil
+}
+
+// apply makes any change but a move to RESET.
+func (qp *QP) apply(attr *cgo.QPAttr, mask QPMask) error {
+	qp.lockQueues()
+	defer qp.unlockQueues()
+	if err := qp.ring.Modify(attr, uint32(mask)); err != nil {
+		return err
+	}
+	if mask&AttrPort != 0 {
+		qp.port.Store(uint32(attr.Port))
+	}
+	if mask&AttrState != 0 {
+		qp.state = QPState(attr.State)
+		qp.rq.gate.And(^gateState)
+		if qp.state >= StateRTS {
+			qp.sq.gate.And(^gateState)
+		}
+	}
+	return nil
+}
+
+func (qp *QP) toReset() error {
+	defer qp.lockAll()()
+	if err := qp.quiesce(); err != nil {
+		return err
+	}
+	qp.ring.Rewind()
+	qp.sends.Restart(0)
+	qp.recvs.Restart(0)
+	qp.life++
+	qp.lastWQE.Store(false)
+	qp.sq.gate.And(^gateDrained)
+	qp.rq.gate.And(^gateDrained)
+	qp.drainBell.ring()
+	return nil
+}
+
+// quiesce moves the QP to RESET, and its completions to the backlogs. All is locked.
+func (qp *QP) quiesce() error {
+	if qp.cfg.SRQ != nil && qp.state > StateInit {
+		// A provider discards the QP's CQEs at RESET, so stop it taking shared
+		// buffers before the sweep. If this fails, so will the next move.
+		_ = qp.ring.Modify(&cgo.QPAttr{State: cgo.QPStateErr}, uint32(AttrState))
+	}
+	for _, cq := range qp.cqs() {
+		cq.sweep()
+	}
+	if err := qp.ring.Modify(&cgo.QPAttr{State: cgo.QPStateReset}, uint32(AttrState)); err != nil {
+		return err
+	}
+	for _, cq := range qp.cqs() {
+		cq.sweep()
+	}
+	qp.state = StateReset
+	qp.shutGates(gateState)
+	return nil
+}
+
+// explain says why the kernel refused a move, which it never does itself.
+func (qp *QP) explain(err error, attr QPAttr, mask QPMask, source GIDEntry) error {
+	from := qp.state
+	if now, queryErr := qp.ring.Query(); queryErr == nil {
+		from = QPState(now.State)
+	}
+	to := from
+	if mask&AttrState != 0 {
+		to = attr.State
+	}
+	rule, legal := qpstate.Lookup(qp.cfg.Transport.verbs(), cgo.QPState(from), cgo.QPState(to))
+	missing, illegal := QPMask(rule.Missing(cgo.QPAttrMask(mask))), QPMask(rule.Illegal(cgo.QPAttrMask(mask)))
+	move := fmt.Sprintf("%v to %v", from, to)
+	switch {
+	case !errors.Is(err, syscall.EINVAL):
+	case !legal:
+		return fmt.Errorf("%w: there is no move from %s: %w", ErrState, move, err)
+	case missing != 0 && illegal != 0:
+		return fmt.Errorf("%s needs %v, and does not take %v: %w", move, missing, illegal, err)
+	case missing != 0:
+		return fmt.Errorf("%s needs %v: %w", move, missing, err)
+	case illegal != 0:
+		return fmt.Errorf("%s does not take %v: %w", move, illegal, err)
+	}
+	return unreachable(fmt.Errorf("%s: %w", move, err), source, attr.Address.GID)
+}

@@ -1,0 +1,255 @@
+package ibv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+)
+
+// Access is what peers may do to memory (enum ibv_access_flags).
+type Access uint32
+
+// The rights. Their values are libibverbs'.
+const (
+	AccessRemoteWrite Access = 2 << iota
+	AccessRemoteRead
+	AccessRemoteAtomic
+	// AccessBind lets windows be bound to a region.
+	AccessBind
+
+	// AccessRemote is all three remote rights.
+	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+)
+
+func (a Access) String() string {
+	return flagNames(a, []string{1: "remote write", "remote read", "remote atomic", "bind"})
+}
+
+func (a Access) check(allowed Access) error {
+	if a&^allowed != 0 {
+		return invalidf("access %v cannot be given here", a&^allowed)
+	}
+	return nil
+}
+
+// MRConfig describes a registration. The zero value lets local requests read
+// and write the memory, and keeps peers out.
+type MRConfig struct {
+	Access Access
+	// ReadOnly forbids the adapter to write, as a read-only mapping needs.
+	ReadOnly bool
+	// IOVA, if not 0, is the address by which the adapter and peers know the
+	// first byte. ZeroBased makes that address 0. Either way it must lie as far
+	// into its page as the memory does.
+	IOVA      uint64
+	ZeroBased bool
+	// OnDemand has the adapter fault pages in, so that none is locked.
+	OnDemand bool
+	// RelaxedOrdering lets the adapter's writes land in any order, which is
+	// faster on some hosts. A device without it ignores it.
+	RelaxedOrdering bool
+	// HugePages makes [PD.Alloc] ask for transparent huge pages. A mapping of
+	// your own is registered with whatever pages it has.
+	HugePages bool
+}
+
+func (c MRConfig) flags() (cgo.Access, error) {
+	if err := c.Access.check(AccessRemote | AccessBind); err != nil {
+		return 0, err
+	}
+	flags := cgo.Access(c.Access)
+	switch {
+	case !c.ReadOnly:
+		flags |= cgo.AccessLocalWrite
+	case c.Access&(AccessRemoteWrite|AccessRemoteAtomic) != 0:
+		return 0, invalidf("a read-only region cannot have access %v", c.Access)
+	}
+	if c.OnDemand {
+		flags |= cgo.AccessOnDemand
+	}
+	if c.RelaxedOrdering {
+		flags |= cgo.AccessRelaxedOrdering
+	}
+	return flags, nil
+}
+
+// iova is the adapter's address for size bytes at addr.
+func (c MRConfig) iova(addr, size uint64) (uint64, error) {
+	iova, page := cmp.Or(c.IOVA, addr), uint64(os.Getpagesize())
+	if c.ZeroBased {
+		iova = 0
+	}
+	switch {
+	case c.ZeroBased && c.IOVA != 0:
+		return 0, invalidf("both IOVA and ZeroBased are set")
+	case iova%page != addr%page:
+		return 0, invalidf("IOVA %#x and the memory at %#x lie at different offsets in their pages", iova, addr)
+	case max(iova, addr) > math.MaxUint64-size:
+		return 0, invalidf("%d bytes at %#x pass the end of the address space", size, max(iova, addr))
+	}
+	return iova, nil
+}
+
+// MR is a memory region (struct ibv_mr).
+type MR struct {
+	node
+	region atomic.Pointer[driver.Region]
+
+	mu  sync.Mutex // for Reregister
+	pd  *PD
+	cfg MRConfig
+	pin *runtime.Pinner
+}
+
+// Alloc registers size bytes of new, zeroed, page-aligned Go memory.
+func (pd *PD) Alloc(size int, cfg MRConfig) (*MR, error) {
+	if err := pd.checkSize(size); err != nil {
+		return nil, pd.fail("create MR", err)
+	}
+	mem, err := allocate(size, cfg.HugePages)
+	if err != nil {
+		return nil, pd.fail("create MR", err)
+	}
+	return pd.Register(mem, cfg)
+}
+
+// Register registers mem (ibv_reg_mr, ibv_reg_mr_iova2). It may be a Go slice,
+// which stays pinned until Close, or a mapping of your own, which must stay
+// mapped until then. The same bytes can be registered many times.
+func (pd *PD) Register(mem []byte, cfg MRConfig) (*MR, error) {
+	pin := pinned(mem)
+	addr := addressOfBytes(mem)
+	mr, err := pd.register(mem, uint64(addr), len(mem), cfg, pin, func(iova uint64, flags cgo.Access) (*cgo.MR, error) {
+		return pd.verbs.RegMR(addr, uint64(len(mem)), iova, flags)
+	})
+	if err != nil {
+		pin.Unpin()
+	}
+	return mr, err
+}
+
+// RegisterForeign registers memory that the CPU must not touch, such as a GPU's,
+// by its address in this process (ibv_reg_mr). Its buffers cannot be sent inline.
+func (pd *PD) RegisterForeign(addr uintptr, size int, cfg MRConfig) (*MR, error) {
+	return pd.register(nil, uint64(addr), size, cfg, new(runtime.Pinner), func(iova uint64, flags cgo.Access) (*cgo.MR, error) {
+		return pd.verbs.RegMR(addr, uint64(size), iova, flags)
+	})
+}
+
+// RegisterDMABuf registers size bytes of a dma-buf from offset on
+// (ibv_reg_dmabuf_mr). The memory is foreign, and its address is offset unless
+// cfg gives another. The descriptor stays yours, and may be closed at once.
+func (pd *PD) RegisterDMABuf(fd int, offset uint64, size int, cfg MRConfig) (*MR, error) {
+	return pd.register(nil, offset, size, cfg, new(runtime.Pinner), func(iova uint64, flags cgo.Access) (*cgo.MR, error) {
+		if fd < 0 || fd > math.MaxInt32 {
+			return nil, invalidf("the descriptor is %d", fd)
+		}
+		return pd.verbs.RegDMABufMR(int32(fd), offset, uint64(size), iova, flags)
+	})
+}
+
+// pinned also makes mem escape, so that it is not on a stack that can move.
+func pinned(mem []byte) *runtime.Pinner {
+	pin := new(runtime.Pinner)
+	if len(mem) > 0 {
+		pin.Pin(&mem[0])
+	}
+	return pin
+}
+
+func addressOfBytes(mem []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(mem))) }
+
+func (pd *PD) checkSize(size int) error {
+	if size <= 0 {
+		return invalidf("the size is %d", size)
+	}
+	return within("the size", size, int(min(pd.dev.attr.MaxMRSize, math.MaxInt)), "the device's MaxMRSize")
+}
+
+func (pd *PD) register(mem []byte, addr uint64, size int, cfg MRConfig, pin *runtime.Pinner,
+	call func(iova uint64, flags cgo.Access) (*cgo.MR, error),
+) (*MR, error) {
+	mr := &MR{pd: pd, cfg: cfg, pin: pin}
+	return made(mr, mr.create(kindMR, func() error {
+		flags, flagsErr := cfg.flags()
+		iova, iovaErr := cfg.iova(addr, uint64(size))
+		if err := firstError(pd.checkSize(size), flagsErr, iovaErr); err != nil {
+			return err
+		}
+		if a := &pd.dev.attr; cfg.OnDemand && a.OnDemandRC|a.OnDemandUC|a.OnDemandUD == 0 {
+			return unsupportedf("the device has no on-demand paging")
+		}
+		verbs, err := call(iova, flags)
+		if err != nil {
+			return refusedMemory(err, size)
+		}
+		mr.publish(verbs, mem, iova, uint64(size))
+		return nil
+	}, mr.release, &pd.node))
+}
+
+// refusedMemory explains a failed registration.
+func refusedMemory(err error, size int) error {
+	err = fmt.Errorf("registering %d bytes: %w", size, err)
+	if errors.Is(err, syscall.EFAULT) {
+		return &Error{Err: err, Hint: "all of it must be mapped, and writable unless ReadOnly is set"}
+	}
+	return hinted(err, memlockHint(), syscall.ENOMEM, syscall.EPERM)
+}
+
+func (mr *MR) publish(verbs *cgo.MR, mem []byte, iova, size uint64) {
+	r := &driver.Region{LKey: verbs.LKey(), RKey: verbs.RKey(), IOVA: iova, Size: size, Mem: mem, Verbs: unsafe.Pointer(verbs)}
+	if mem != nil && iova == uint64(addressOfBytes(mem)) {
+		r.Domain.Store(mr.pd.tag)
+	} else {
+		r.Domain.Store(mr.pd.tag | driver.Opaque)
+	}
+	mr.region.Store(r)
+}
+
+func (mr *MR) release() error {
+	r := mr.region.Load()
+	if err := mr.pd.retire(&r.Domain, (*cgo.MR)(r.Verbs).Dereg); err != nil {
+		return hinted(err, "invalidate or close the windows that are bound to it", syscall.EBUSY, syscall.EINVAL)
+	}
+	mr.pin.Unpin()
+	return nil
+}
+
+// Slice is the region's bytes from offset from up to offset to. A bad range
+// gives a Buffer that fails with [ErrBadBuffer] when it is posted.
+func (mr *MR) Slice(from, to int) Buffer {
+	r := mr.region.Load()
+	return subrange(r, r.IOVA, r.Size, from, to)
+}
+
+// Buffer is the whole region.
+func (mr *MR) Buffer() Buffer { return mr.Slice(0, mr.Len()) }
+
+// Bytes is the memory itself, or nil if it is foreign.
+func (mr *MR) Bytes() []byte { return mr.region.Load().Mem }
+
+// Len is the region's size in bytes.
+func (mr *MR) Len() int { return int(mr.region.Load().Size) }
+
+// Remote describes the whole region to a peer.
+func (mr *MR) Remote() RemoteBuffer { return mr.Buffer().Remote() }
+
+// LKey is the key that local requests use.
+func (mr *MR) LKey() uint32 { return mr.region.Load().LKey }
+
+// Handle is the struct ibv_mr, for C code. It is valid until Close.
+func (mr *MR) Handle() unsafe.Pointer { return mr.region.Load().Verbs }
+
+// Close is ibv_dereg_mr. Requests that still use the region fail.
+func (mr *MR) Close() error { return mr.close() }

@@ -1,0 +1,59 @@
+package ibv
+
+import (
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+)
+
+// PD is a protection domain (struct ibv_pd). A QP can use only the regions,
+// windows and address handles of its own PD.
+type PD struct {
+	node
+	verbs *cgo.PD
+	tag   uint64
+	// handles is read-locked while libibverbs posts requests that point to the
+	// C objects of address handles, windows or regions.
+	handles sync.RWMutex
+}
+
+// domains numbers the PDs of all devices, so that no buffer fits a stranger.
+var domains atomic.Uint64
+
+// AllocPD is ibv_alloc_pd.
+func (d *Device) AllocPD() (*PD, error) {
+	pd := &PD{tag: domains.Add(1)}
+	return made(pd, pd.create(kindPD, func() (err error) {
+		pd.verbs, err = d.verbs.AllocPD()
+		return err
+	}, func() error { return gone(pd.verbs.Dealloc()) }, &d.node))
+}
+
+// Device is the device that the PD belongs to.
+func (pd *PD) Device() *Device { return pd.dev }
+
+// Handle is the struct ibv_pd, for C code. It is valid until Close.
+func (pd *PD) Handle() unsafe.Pointer { return unsafe.Pointer(pd.verbs) }
+
+// Close closes all that was made from the PD, and then the PD (ibv_dealloc_pd).
+func (pd *PD) Close() error { return pd.close() }
+
+// retire destroys an object that requests can name. domain is what posts check.
+func (pd *PD) retire(domain *atomic.Uint64, destroy func() error) error {
+	return pd.withdraw(domain, func() error { return gone(destroy()) })
+}
+
+// withdraw keeps an object from all posts, and runs change. If that fails, the
+// object comes back.
+func (pd *PD) withdraw(domain *atomic.Uint64, change func() error) error {
+	pd.handles.Lock()
+	was := domain.Swap(0)
+	pd.handles.Unlock()
+	err := change()
+	if err != nil {
+		domain.Store(was)
+	}
+	return err
+}

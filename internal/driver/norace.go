@@ -1,0 +1,9 @@
+//go:build !race
+
+package driver
+
+// Posting tells the race detector that a request is about to leave.
+func Posting() {}
+
+// Completed tells the race detector that a completion has been read.
+func Completed() {}

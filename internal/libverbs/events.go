@@ -1,0 +1,106 @@
+package libverbs
+
+import (
+	"errors"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+)
+
+// source parks on the netpoller between the calls of a libibverbs function
+// that reads one event from a descriptor.
+type source[E any] struct {
+	file    *os.File // a duplicate, for libibverbs closes the original
+	conn    syscall.RawConn
+	stopped atomic.Bool
+	try     func(uintptr) bool // made once, so that Next does not allocate
+	event   E
+	err     error
+}
+
+func (s *source[E]) init(fd int, get func() (E, error)) (err error) {
+	if s.file, err = pollable(fd); err != nil {
+		return err
+	}
+	s.try = func(uintptr) bool {
+		s.event, s.err = get()
+		return !errors.Is(s.err, syscall.EAGAIN)
+	}
+	s.conn, err = s.file.SyscallConn()
+	return err
+}
+
+// Next reads before it parks, so that a burst behind one wake-up arrives whole.
+func (s *source[E]) Next() (E, error) {
+	err := s.conn.Read(s.try)
+	if s.stopped.Load() {
+		err = os.ErrClosed
+	} else if err == nil {
+		err = s.err
+	}
+	return s.event, err
+}
+
+// Stop ends Next.
+func (s *source[E]) Stop() {
+	s.stopped.Store(true)
+	_ = s.file.Close() // fails only the second time
+}
+
+// Events yields a context's asynchronous events, through ibv_get_async_event.
+type Events struct{ source[driver.Event] }
+
+// NewEvents starts on the events of ctx.
+func NewEvents(ctx *cgo.Context) (*Events, error) {
+	e := new(Events)
+	return e, e.init(ctx.AsyncFD(), func() (driver.Event, error) {
+		event, err := ctx.GetAsyncEvent()
+		return driver.Event{Type: event.Type, Tag: driver.Tag(event.Context), Port: int(event.Port)}, err
+	})
+}
+
+// Close does nothing, for the descriptor is the context's.
+func (e *Events) Close() error { return nil }
+
+// Channel is a completion channel that is read through ibv_get_cq_event, and
+// so runs the provider's hook for each event.
+type Channel struct {
+	source[driver.Tag]
+	verbs *cgo.CompChannel
+}
+
+// NewChannel is the seam's CreateChannel.
+func NewChannel(ctx *cgo.Context) (driver.Source[driver.Tag], error) {
+	verbs, err := ctx.CreateCompChannel()
+	if err != nil {
+		return nil, err
+	}
+	ch := &Channel{verbs: verbs}
+	err = ch.init(verbs.FD(), func() (driver.Tag, error) {
+		tag, err := verbs.GetEvent()
+		return driver.Tag(tag), err
+	})
+	if err != nil {
+		return nil, errors.Join(err, verbs.Destroy())
+	}
+	return ch, nil
+}
+
+// compChannel is struct ibv_comp_channel.
+type compChannel struct {
+	Context uintptr `c:"context"`
+	FD      int32   `c:"fd"`
+	Refcnt  int32   `c:"refcnt"`
+}
+
+// Close follows the Close of all of the channel's CQs.
+func (ch *Channel) Close() error {
+	// Once the device is lost, libibverbs fails to destroy a CQ and goes on
+	// counting it, which would keep the descriptor open for good.
+	(*compChannel)(unsafe.Pointer(ch.verbs)).Refcnt = 0
+	return ch.verbs.Destroy()
+}

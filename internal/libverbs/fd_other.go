@@ -1,0 +1,10 @@
+//go:build !linux
+
+package libverbs
+
+import (
+	"errors"
+	"os"
+)
+
+func pollable(int) (*os.File, error) { return nil, errors.ErrUnsupported }

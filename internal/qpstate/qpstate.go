@@ -1,0 +1,74 @@
+// Package qpstate knows which moves the kernel allows a queue pair, and which
+// attributes each move takes.
+package qpstate
+
+import "github.com/goibv/goibv/ibv/cgo"
+
+// Rule describes one legal move.
+type Rule struct{ Required, Optional cgo.QPAttrMask }
+
+// Missing is the attributes that the move needs and mask lacks.
+func (r Rule) Missing(mask cgo.QPAttrMask) cgo.QPAttrMask { return r.Required &^ mask }
+
+// Illegal is the attributes in mask that the move does not take.
+func (r Rule) Illegal(mask cgo.QPAttrMask) cgo.QPAttrMask {
+	return mask &^ (r.Required | r.Optional | cgo.QPAttrState)
+}
+
+// attrs is a set of attributes for each transport. RC takes UC's and its own.
+type attrs struct{ ud, uc, rc cgo.QPAttrMask }
+
+func (a attrs) of(t cgo.QPType) cgo.QPAttrMask {
+	switch t {
+	case cgo.QPTypeUD:
+		return a.ud
+	case cgo.QPTypeUC:
+		return a.uc
+	}
+	return a.uc | a.rc
+}
+
+const (
+	place     = cgo.QPAttrPKeyIndex | cgo.QPAttrPort
+	keys      = cgo.QPAttrPKeyIndex | cgo.QPAttrQKey
+	migration = cgo.QPAttrAltPath | cgo.QPAttrPathMigState
+	requester = cgo.QPAttrTimeout | cgo.QPAttrRetryCnt | cgo.QPAttrRNRRetry | cgo.QPAttrMaxQPRdAtomic
+	responder = cgo.QPAttrMaxDestRdAtomic | cgo.QPAttrMinRNRTimer
+)
+
+var (
+	initial = attrs{ud: place | cgo.QPAttrQKey, uc: place | cgo.QPAttrAccessFlags}
+	running = attrs{
+		ud: cgo.QPAttrCurState | cgo.QPAttrQKey,
+		uc: cgo.QPAttrCurState | cgo.QPAttrAccessFlags | migration,
+		rc: cgo.QPAttrMinRNRTimer,
+	}
+)
+
+var moves = map[[2]cgo.QPState]struct{ required, optional attrs }{
+	{cgo.QPStateReset, cgo.QPStateInit}: {required: initial},
+	{cgo.QPStateInit, cgo.QPStateInit}:  {optional: initial},
+	{cgo.QPStateInit, cgo.QPStateRTR}: {
+		attrs{uc: cgo.QPAttrAV | cgo.QPAttrPathMTU | cgo.QPAttrDestQPN | cgo.QPAttrRQPSN, rc: responder},
+		attrs{ud: keys, uc: cgo.QPAttrAltPath | cgo.QPAttrAccessFlags | cgo.QPAttrPKeyIndex},
+	},
+	{cgo.QPStateRTR, cgo.QPStateRTS}: {attrs{cgo.QPAttrSQPSN, cgo.QPAttrSQPSN, requester}, running},
+	{cgo.QPStateRTS, cgo.QPStateRTS}: {optional: running},
+	{cgo.QPStateRTS, cgo.QPStateSQD}: {optional: attrs{ud: cgo.QPAttrEnSQDAsyncNotify, uc: cgo.QPAttrEnSQDAsyncNotify}},
+	{cgo.QPStateSQD, cgo.QPStateRTS}: {optional: running},
+	{cgo.QPStateSQD, cgo.QPStateSQD}: {optional: attrs{
+		ud: keys,
+		uc: cgo.QPAttrAV | cgo.QPAttrAccessFlags | cgo.QPAttrPKeyIndex | migration,
+		rc: cgo.QPAttrPort | requester | responder,
+	}},
+	{cgo.QPStateSQE, cgo.QPStateRTS}: {optional: attrs{ud: running.ud, uc: cgo.QPAttrCurState | cgo.QPAttrAccessFlags}},
+}
+
+// Lookup gives the rule for a move, or false if there is no such move.
+func Lookup(t cgo.QPType, from, to cgo.QPState) (Rule, bool) {
+	if to == cgo.QPStateReset || to == cgo.QPStateErr && from != cgo.QPStateReset {
+		return Rule{}, true
+	}
+	move, ok := moves[[2]cgo.QPState{from, to}]
+	return Rule{move.required.of(t), move.optional.of(t)}, ok
+}

@@ -1,0 +1,31 @@
+// Package testenv tells tests what their surroundings offer.
+package testenv
+
+import (
+	"os"
+	"testing"
+)
+
+// Device gives the real device that GOIBV_DEVICE names, and skips the test if
+// the variable is not set. The test must fail if it cannot open that device.
+func Device(t testing.TB) string {
+	t.Helper()
+	name := os.Getenv("GOIBV_DEVICE")
+	if name == "" {
+		t.Skip("needs a real device: set GOIBV_DEVICE, or use ci/guest-test")
+	}
+	return name
+}
+
+// Guest gives the Soft-RoCE device of the guest that ci/guest boots, where a
+// test may change the network and run the stock tools. Elsewhere it skips the test.
+func Guest(t testing.TB) string {
+	t.Helper()
+	if os.Getenv("GOIBV_GUEST") == "" {
+		t.Skip("needs the guest: use ci/guest-test")
+	}
+	return Device(t)
+}
+
+// Long reports whether GOIBV_LONG asks for the long form of the seeded tests.
+func Long() bool { return os.Getenv("GOIBV_LONG") != "" }
