@@ -30,6 +30,13 @@ func (h *Header) Equal(expr string, value uint64) {
 		expr, value, value, expr)
 }
 
+// Constants asserts the values of the C constants whose names are prefix and a key.
+func Constants[T ~uint8 | ~uint16 | ~uint32](h *Header, prefix string, values map[string]T) {
+	for name, value := range values {
+		h.Equal(prefix+name, uint64(value))
+	}
+}
+
 // Struct asserts that T has the size of the C type, and that each of its
 // fields has the offset and size of the member named by its tag, such as
 // `c:"byte_count"`. Blank fields and those tagged `c:"-"` are passed over. Any
