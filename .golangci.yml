@@ -68,13 +68,20 @@ linters:
       - linters: [revive]
         text: '^exported: exported (method|const)'
         path: ^internal/
+      # There, one comment may also serve a group of types.
+      - linters: [revive]
+        text: '^exported: comment on exported type'
+        path: ^internal/
       # Reflection reads these fields.
       - linters: [unused]
         text: '^field '
         path: ^internal/clayout/clayout_test\.go$
-      # The linter misses a call through a generic interface.
+      # The linter misses calls of methods that another package promotes.
       - linters: [unused]
-        text: '\.lease is unused'
+        text: '(\.lease|addressed) is unused'
+      # A status is an error in the way that an errno is.
+      - linters: [errname]
+        text: '`Status'
 
 formatters:
   enable:

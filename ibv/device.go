@@ -125,7 +125,7 @@ func (d *Device) start(from *cgo.Device, o options) error {
 func (d *Device) release() error {
 	err := d.events.stop()
 	if d.preferred != nil {
-		err = errors.Join(err, gone(d.preferred.seamDevice.Close()))
+		err = errors.Join(err, gone(d.preferred.Close()))
 	}
 	// Nothing can be tried again, so the device counts as closed whatever happens.
 	d.destroy = func() error { return nil }
