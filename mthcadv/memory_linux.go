@@ -1,0 +1,51 @@
+package mthcadv
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// readMemory fills b, which is smaller than a page, from an address that may be
+// wild. The bytes go through a pipe, so that the kernel takes the fault.
+func readMemory(b []byte, from address) error {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return err
+	}
+	defer unix.Close(pipe[0])
+	defer unix.Close(pipe[1])
+	n, _, errno := unix.Syscall(unix.SYS_WRITE, uintptr(pipe[1]), uintptr(from), uintptr(len(b)))
+	if errno != 0 || int(n) != len(b) {
+		return unix.EFAULT
+	}
+	_, err := unix.Read(pipe[0], b)
+	return err
+}
+
+// mapsFile reports whether a shared mapping of the open file fd starts at start.
+func mapsFile(start address, fd int) (bool, error) {
+	var file unix.Stat_t
+	if err := unix.Fstat(fd, &file); err != nil {
+		return false, err
+	}
+	maps, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		return false, err
+	}
+	for line := range strings.Lines(string(maps)) {
+		var (
+			from, to, offset, inode uint64
+			rights, device          string
+		)
+		if _, err := fmt.Sscanf(line, "%x-%x %s %x %s %d", &from, &to, &rights, &offset, &device, &inode); err != nil {
+			return false, fmt.Errorf("reading /proc/self/maps: %w", err)
+		}
+		if address(from) == start {
+			return strings.HasSuffix(rights, "s") && inode == file.Ino, nil
+		}
+	}
+	return false, nil
+}
