@@ -1,0 +1,147 @@
+package bnxtdv
+
+import (
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+// The adapter is little-endian, and so is every CPU that has a direct path.
+
+// entry is a CQE. Its type decides the meaning of the first 24 bytes.
+type entry struct {
+	_       [3]uint64
+	control control
+	// tag has the index that a receive's WQE carried, and the high byte of a
+	// datagram's source QP.
+	tag uint32
+}
+
+const (
+	entrySize = int(unsafe.Sizeof(entry{}))
+
+	tagIndex       = 1<<20 - 1
+	tagSourceShift = 24
+	// packetLength is the part of the length that counts in UD and raw CQEs.
+	packetLength = 1<<14 - 1
+	// noIndex is a terminal CQE's index of a queue that it does not speak for.
+	noIndex = 0xffff
+)
+
+// control is the word that the adapter writes last.
+type control uint32
+
+const (
+	controlPhase       control = 1
+	controlTypeShift           = 1
+	controlType        control = 0xf << controlTypeShift
+	controlToggleShift         = 5 // of a cutoff
+	controlStatusShift         = 8
+	controlStatus      control = 0xff << controlStatusShift
+
+	// The flags of a receive.
+	fromSRQ     control = 1 << 16
+	withImm     control = 1 << 17
+	withInv     control = 1 << 18 // RC only
+	withWrite   control = 1 << 19 // RC only
+	plainRecvRC         = control(typeRC) << controlTypeShift
+)
+
+func (c control) kind() entryType { return entryType(c & controlType >> controlTypeShift) }
+func (c control) status() uint8   { return uint8(c >> controlStatusShift) }
+func (c control) toggle() uint32  { return uint32(c) >> controlToggleShift & bellToggleMask }
+
+type entryType uint8
+
+const (
+	typeRequest  entryType = 0x0
+	typeRC       entryType = 0x1
+	typeUD       entryType = 0x2
+	typeRaw      entryType = 0x3
+	typeTerminal entryType = 0xe
+	typeCutoff   entryType = 0xf
+)
+
+// requestBody is the start of a request CQE and of a terminal one.
+type requestBody struct {
+	qp handle
+	// sendIndex counts the WQEs that have ended. For a failure among variable
+	// WQEs it is the first slot of the failed one instead.
+	sendIndex uint16
+	recvIndex uint16 // terminal only
+}
+
+// receiveBody is the start of an RC, UD or raw CQE.
+type receiveBody struct {
+	length    uint32
+	imm       uint32 // or the invalidated key
+	qp        handle
+	sourceMAC [6]byte // UD only, as is sourceLow
+	sourceLow uint16
+}
+
+func (e *entry) request() *requestBody { return (*requestBody)(unsafe.Pointer(e)) }
+func (e *entry) receive() *receiveBody { return (*receiveBody)(unsafe.Pointer(e)) }
+
+func (e *entry) length() uint32 {
+	if e.control.kind() == typeRC {
+		return e.receive().length
+	}
+	return e.receive().length & packetLength
+}
+
+func (e *entry) sourceQP() uint32 { return e.tag>>tagSourceShift<<16 | uint32(e.receive().sourceLow) }
+
+// describe adds to wc what a successful receive's CQE says.
+func (e *entry) describe(wc *ibv.WC) {
+	c := e.control
+	wc.Len = e.length()
+	switch c.kind() {
+	case typeRaw:
+		wc.Flags = ibv.WCGRH
+		return
+	case typeUD:
+		wc.Flags, wc.SrcQP = ibv.WCGRH, e.sourceQP()
+		c &^= withInv | withWrite
+	}
+	switch {
+	case c&withImm != 0:
+		wc.Flags |= ibv.WCImm
+		wc.Imm = e.receive().imm
+		if c&withWrite != 0 {
+			wc.Op = ibv.OpRecvWriteImm
+		}
+	case c&withInv != 0:
+		wc.Flags |= ibv.WCInvalidated
+		wc.Imm = e.receive().imm
+	}
+}
+
+// The statuses by the adapter's codes, as the kernel reads them. Its memory
+// management error has no closer match than StatusGeneral.
+var (
+	requestStatuses = []ibv.Status{
+		ibv.StatusSuccess, ibv.StatusBadResponse, ibv.StatusLocalLength, ibv.StatusLocalQPOperation,
+		ibv.StatusLocalProtection, ibv.StatusGeneral, ibv.StatusRemoteInvalidRequest, ibv.StatusRemoteAccess,
+		ibv.StatusRemoteOperation, ibv.StatusRNRRetryExceeded, ibv.StatusRetryExceeded, ibv.StatusFlushed,
+	}
+	receiveStatuses = []ibv.Status{
+		ibv.StatusSuccess, ibv.StatusLocalAccess, ibv.StatusLocalLength, ibv.StatusLocalProtection,
+		ibv.StatusLocalQPOperation, ibv.StatusGeneral, ibv.StatusRemoteInvalidRequest, ibv.StatusFlushed, ibv.StatusFlushed,
+	}
+	rawStatuses = []ibv.Status{
+		ibv.StatusSuccess, ibv.StatusLocalAccess, ibv.StatusLocalLength, ibv.StatusLocalProtection,
+		ibv.StatusLocalQPOperation, ibv.StatusGeneral, ibv.StatusGeneral, ibv.StatusFlushed, ibv.StatusFlushed,
+	}
+	statuses = [16][]ibv.Status{
+		typeRequest: requestStatuses, typeRC: receiveStatuses, typeUD: receiveStatuses, typeRaw: rawStatuses,
+		typeTerminal: {ibv.StatusSuccess}, typeCutoff: {ibv.StatusSuccess},
+	}
+)
+
+func (c control) verbsStatus() ibv.Status {
+	if table := statuses[c.kind()]; int(c.status()) < len(table) {
+		return table[c.status()]
+	}
+	return ibv.StatusGeneral
+}

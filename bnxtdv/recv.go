@@ -1,0 +1,45 @@
+package bnxtdv
+
+import (
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+// A recvQueue is a ring of receives of one size.
+type recvQueue struct {
+	queue
+	next, size uint32 // in entries
+	stride     uint32 // in bytes
+}
+
+// take gives the next WQE and its index. Its extension is always zero.
+func (q *recvQueue) take() (*recvWQE, uint32) {
+	index := q.next
+	if q.next++; q.next == q.size {
+		q.next = 0
+		q.bell.wrapped()
+	}
+	return (*recvWQE)(unsafe.Add(q.base, uintptr(index)*uintptr(q.stride))), index
+}
+
+func (qp *qp) Recv(addr uint64, length, lkey uint32) (int, error) {
+	q := &qp.rq
+	w, index := q.take()
+	w.header = header{command: wqeRecv | oneSegment<<wqeSizeShift, operand: uint64(index)}
+	w.first = segment{addr, lkey, length}
+	q.publish(q.head+1, bellRecv, q.next)
+	return 1, nil
+}
+
+func (qp *qp) PostRecv(wrs []ibv.RecvWR) (int, error) {
+	q := &qp.rq
+	for i := range wrs {
+		if w, index := q.take(); w.fill(&wrs[i], index) == 0 {
+			// The adapter wants one segment, if only an empty one.
+			w.command, w.first = wqeRecv|sized(oneSegment), segment{}
+		}
+	}
+	q.publish(q.head+uint32(len(wrs)), bellRecv, q.next)
+	return len(wrs), nil
+}

@@ -1,0 +1,67 @@
+package bnxtdv
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/owned"
+	"github.com/goibv/goibv/internal/uverbs"
+)
+
+// The adapter takes an SRQ's WQEs in order and completes them in any, so each
+// carries an index into ids. The kernel arms the limit.
+type srq struct {
+	owned.SRQ
+	ring recvQueue // only the poster's part is used
+	ids  driver.Pool
+}
+
+func (d *device) CreateSRQ(cfg driver.SRQConfig) (direct.SRQ, error) {
+	entries, err := d.srqEntries(uint32(cfg.Depth))
+	if err != nil {
+		return nil, err
+	}
+	s := new(srq)
+	q := &s.ring
+	q.size, q.stride = entries, staticSlots*slotSize
+	if q.mem, err = uverbs.AllocRing(int(q.size * q.stride)); err != nil {
+		return nil, err
+	}
+	var response srqResponse
+	s.SRQ, _, err = d.NewSRQ(cfg, entries-1, uverbs.DriverData{
+		In:  uverbs.Bytes(&srqRequest{Ring: uverbs.Address(q.mem), Handle: uint64(cfg.Tag)}),
+		Out: uverbs.Bytes(&response),
+	})
+	if err != nil {
+		return nil, errors.Join(err, uverbs.FreeRing(q.mem))
+	}
+	q.base, q.bell = unsafe.Pointer(&q.mem[0]), d.newBell(response.ID)
+	s.ids.Init(cfg.Depth)
+	return s, nil
+}
+
+func (s *srq) PostRecv(wrs []ibv.RecvWR) (n int, err error) {
+	for ; n < len(wrs); n++ {
+		index, ok := s.ids.Take(wrs[n].ID)
+		if !ok {
+			err = driver.ErrQueueFull
+			break
+		}
+		w, _ := s.ring.take()
+		w.fill(&wrs[n], index)
+	}
+	if n > 0 {
+		s.ring.bell.ring(bellSRQ, s.ring.next)
+	}
+	return n, err
+}
+
+func (s *srq) Close() error {
+	if err := s.SRQ.Close(); err != nil {
+		return err
+	}
+	return uverbs.FreeRing(s.ring.mem)
+}
