@@ -127,8 +127,6 @@ func (d *Device) release() error {
 	if d.preferred != nil {
 		err = errors.Join(err, gone(d.preferred.Close()))
 	}
-	// Nothing can be tried again, so the device counts as closed whatever happens.
-	d.destroy = func() error { return nil }
 	return errors.Join(err, gone(d.verbs.Close()))
 }
 

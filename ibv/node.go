@@ -37,7 +37,9 @@ type node struct {
 	kind    kind
 	name    string // for errors
 	destroy func() error
-	closing sync.Mutex // held throughout close; a parent's comes before its child's
+	// companion is a parent that was made for this object alone.
+	companion *node
+	closing   sync.Mutex // held throughout close; a parent's comes before its child's
 
 	// The rest is under dev.tree.
 	shut     bool // closing or closed
@@ -134,32 +136,60 @@ func (n *node) setParents(parents ...*node) {
 	}
 }
 
-// close closes the object's children and then the object.
+// close closes the object's children, the object, and then its companion.
 func (n *node) close() error {
+	if err := n.closeTree(); err != nil {
+		return err
+	}
+	return n.closeCompanion()
+}
+
+// closeCompanion runs outside n.closing, for the companion is a parent. If that
+// is closing already, it may be the very caller.
+func (n *node) closeCompanion() error {
+	if n.companion == nil {
+		return nil
+	}
+	n.dev.tree.Lock()
+	shut := n.companion.shut
+	n.dev.tree.Unlock()
+	if shut {
+		return nil
+	}
+	return closeAll(n.companion)
+}
+
+func closeAll(nodes ...*node) error {
+	var errs []error
+	for _, n := range nodes {
+		if err := n.close(); !errors.Is(err, errClosed) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (n *node) closeTree() error {
 	n.closing.Lock()
 	defer n.closing.Unlock()
 	children, ok := n.shutOut()
 	if !ok {
 		return n.fail("close", errClosed)
 	}
-	var errs []error
-	for _, child := range children {
-		if err := child.close(); !errors.Is(err, errClosed) {
-			errs = append(errs, err)
-		}
-	}
-	err := errors.Join(errs...)
+	err := closeAll(children...)
+	// Closing a descriptor cannot be tried again, whatever it reports.
+	final := err == nil && n.kind >= kindChannel
 	if err == nil {
 		err = n.fail("close", n.destroy())
 	}
-	if err != nil {
-		n.dev.tree.Lock()
-		n.shut = false
-		n.dev.tree.Unlock()
+	if err == nil || final {
+		n.setParents()
 		return err
 	}
-	n.setParents()
-	return nil
+	n.dev.tree.Lock()
+	n.shut = false
+	n.dev.tree.Unlock()
+	return err
 }
 
 // shutOut refuses new users, waits for the present ones, and gives the children

@@ -108,12 +108,11 @@ type QP struct {
 	recvs driver.Queue
 
 	node
-	cfg   QPConfig
-	pd    *PD
-	tag   driver.Tag
-	num   uint32
-	ownCQ *CQ
-	port  atomic.Uint32
+	cfg  QPConfig
+	pd   *PD
+	tag  driver.Tag
+	num  uint32
+	port atomic.Uint32
 	// life counts resets. It changes with both CQs locked.
 	life uint64
 
@@ -137,11 +136,11 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 	qp := &QP{pd: pd, tag: pd.dev.newTag(), life: 1, drainBell: newBell(), groups: make(map[multicastGroup]struct{})}
 	if cfg.SendCQ == nil {
-		var err error
-		if qp.ownCQ, err = pd.createOwnCQ(cfg); err != nil {
+		own, err := pd.createOwnCQ(cfg)
+		if err != nil {
 			return nil, pd.fail("create QP", err)
 		}
-		cfg.SendCQ, cfg.RecvCQ = qp.ownCQ, qp.ownCQ
+		cfg.SendCQ, cfg.RecvCQ, qp.companion = own, own, &own.node
 	}
 	qp.cfg = cfg
 	parents := []*node{&pd.node, &cfg.SendCQ.node, &cfg.RecvCQ.node}
@@ -149,7 +148,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 		parents = append(parents, &cfg.SRQ.node)
 	}
 	if err := qp.create(kindQP, qp.build, qp.release, parents...); err != nil {
-		return nil, firstError(err, qp.closeOwnCQ())
+		return nil, firstError(err, qp.closeCompanion())
 	}
 	return qp, nil
 }
@@ -189,16 +188,6 @@ func (pd *PD) createOwnCQ(cfg QPConfig) (*CQ, error) {
 		own.Entries, own.ForceCgo = own.Entries+cfg.SRQ.cfg.Depth, cfg.SRQ.cfg.ForceCgo
 	}
 	return pd.dev.createCQ(own, &pd.node)
-}
-
-func (qp *QP) closeOwnCQ() error {
-	if qp.ownCQ == nil {
-		return nil
-	}
-	if err := qp.ownCQ.Close(); !errors.Is(err, errClosed) {
-		return err
-	}
-	return nil
 }
 
 func (qp *QP) build() error {
@@ -411,12 +400,7 @@ func (qp *QP) release() error {
 }
 
 // Close is ibv_destroy_qp. Outstanding requests never complete: see [QP.Drain].
-func (qp *QP) Close() error {
-	if err := qp.close(); err != nil {
-		return err
-	}
-	return qp.closeOwnCQ()
-}
+func (qp *QP) Close() error { return qp.close() }
 
 // Num is the QP number, which the device may give to another QP after Close.
 func (qp *QP) Num() uint32 { return qp.num }
