@@ -92,6 +92,10 @@ func open(from *cgo.Device, o options) (*Device, error) {
 	d.sysfs, _ = route.Path(from.IBDevPath())
 	var err error
 	if d.verbs, err = from.Open(); err != nil {
+		// When the node refuses it, libibverbs tries another name and reports only that failure.
+		if errors.Is(err, os.ErrNotExist) && !d.info.Simulated {
+			err = firstError(canOpen(d.info.Node), err)
+		}
 		e := &Error{Verb: "open", Object: d.name, Err: err}
 		if errors.Is(err, os.ErrPermission) {
 			e.Hint = "this user needs to read and write " + d.info.Node
@@ -102,6 +106,14 @@ func open(from *cgo.Device, o options) (*Device, error) {
 		return nil, errors.Join(d.fail("open", err), d.release())
 	}
 	return d, nil
+}
+
+func canOpen(node string) error {
+	f, err := os.OpenFile(node, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 func (d *Device) start(from *cgo.Device, o options) error {

@@ -1,6 +1,8 @@
 package ibv
 
 import (
+	"syscall"
+
 	"github.com/goibv/goibv/internal/driver"
 )
 
@@ -160,10 +162,14 @@ func (qp *QP) postRecv(wrs []RecvWR) (int, error) {
 	return n, err
 }
 
+// credentialsHint explains the kernel's check on the write system call, with which
+// some providers post. After Setuid no two threads pass for the same opener.
+const credentialsHint = "the process has changed its user: start it as that user, or use a direct path"
+
 // refused takes back the requests that the data path did not post.
 func (qp *QP) refused(verb string, q *driver.Queue, count int, err error) error {
 	q.Unpush(count)
-	return qp.fail(verb, err)
+	return qp.fail(verb, hinted(err, credentialsHint, syscall.EACCES))
 }
 
 func gateError(gate uint32) error {
