@@ -1,0 +1,82 @@
+package rxedv
+
+import (
+	"fmt"
+	"math/bits"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/driver"
+)
+
+// entry is struct ib_uverbs_wc, which is Soft-RoCE's CQE. A failed one has only
+// its id, status and QP number.
+type entry struct {
+	ID     workID       `c:"wr_id"`
+	Status uint32       `c:"status"`
+	Opcode cgo.WCOpcode `c:"opcode"`
+	_      uint32
+	Len    uint32 `c:"byte_len"`
+	// Extra is big-endian immediate data, or a key in host order.
+	Extra uint32      `c:"ex"`
+	QPN   uint32      `c:"qp_num"`
+	SrcQP uint32      `c:"src_qp"`
+	Flags cgo.WCFlags `c:"wc_flags"`
+	_     uint64      // InfiniBand's addresses, which Soft-RoCE leaves at 0
+}
+
+const entrySize = unsafe.Sizeof(entry{})
+
+// retire ends the request that e completes.
+func (cq *completionQueue) retire(e *entry) (*queuePair, driver.Slot, error) {
+	qp := cq.qps.Find(e.QPN)
+	switch id := e.ID; {
+	case qp == nil:
+		return nil, driver.Slot{}, e.malformed("unknown QP")
+	case e.Status > uint32(ibv.StatusGeneral):
+		return nil, driver.Slot{}, e.malformed("unknown status")
+	case id.queue == sendQueue && qp.sendCQ == cq && qp.sends.Outstanding(id.seq):
+		return qp, qp.sends.Retire(id.seq), nil
+	case qp.recvCQ != cq:
+	case id.queue == recvQueue && qp.recvs.Outstanding(id.seq):
+		return qp, qp.recvs.Retire(id.seq), nil
+	case id.queue == sharedQueue && qp.srq != nil:
+		if user, ok := qp.srq.ids.Release(id.seq); ok {
+			return qp, driver.Slot{ID: user, Op: uint8(ibv.OpRecv)}, nil
+		}
+	}
+	return nil, driver.Slot{}, e.malformed("no such request is outstanding")
+}
+
+func (e *entry) malformed(why string) error {
+	return fmt.Errorf("%w: %s: %s", driver.ErrBadCompletion, why, e)
+}
+
+// received reports whether e is a receive that succeeded.
+func (e *entry) received() bool { return e.Status == 0 && e.ID.queue != sendQueue }
+
+func (e *entry) imm() uint32 {
+	switch {
+	case e.Flags&cgo.WCWithImm != 0:
+		return bits.ReverseBytes32(e.Extra)
+	case e.Flags&cgo.WCWithInv != 0:
+		return e.Extra
+	}
+	return 0
+}
+
+func (e *entry) decode(wc *ibv.WC, qp *queuePair, slot driver.Slot) {
+	*wc = ibv.WC{ID: slot.ID, QP: qp.owner, Len: slot.Len, Op: ibv.Op(slot.Op), Status: ibv.Status(e.Status)}
+	if !e.received() {
+		return
+	}
+	wc.Len, wc.Imm, wc.Flags = e.Len, e.imm(), ibv.WCFlags(e.Flags)&(ibv.WCImm|ibv.WCInvalidated)
+	if e.Opcode == cgo.WCRecvRDMAWithImm {
+		wc.Op = ibv.OpRecvWriteImm
+	}
+	// The kernel claims a network header on every transport.
+	if qp.datagram {
+		wc.Flags, wc.SrcQP = wc.Flags|ibv.WCFlags(e.Flags)&ibv.WCGRH, e.SrcQP
+	}
+}

@@ -1,0 +1,68 @@
+// Package rxedv is the pure-Go data path for Soft-RoCE, the kernel's rdma_rxe
+// driver. It runs on any Linux machine, so it is the way to try a direct path
+// without an adapter:
+//
+//	dev, err := ibv.Open("rxe0", ibv.Direct(rxedv.Driver))
+//
+// Go creates the queues itself and maps the kernel's rings. Polling and posting
+// receives touch only that memory; a batch of sends costs one system call, which
+// stands for the doorbell. None of them calls C.
+//
+// The queues have no libibverbs struct, so their Handle methods give nil.
+package rxedv
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/owned"
+	"github.com/goibv/goibv/internal/uverbs"
+)
+
+// Driver is the value to give to ibv.Direct or ibv.RequireDirect.
+var Driver = direct.Export(family{})
+
+const (
+	// vendorID is what Soft-RoCE reports in place of a maker.
+	vendorID   = 0xffffff
+	abiVersion = 2
+)
+
+type family struct{}
+
+func (family) Name() string { return "rxedv" }
+
+func (family) Attach(ctx driver.Context) (direct.Device, error) {
+	if ctx.VendorID != vendorID {
+		return nil, driver.ErrForeign
+	}
+	version, err := owned.ABIVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if version != abiVersion {
+		return nil, fmt.Errorf("the kernel driver's ABI version is %d, not %d: %w", version, abiVersion, errors.ErrUnsupported)
+	}
+	control, err := owned.Open(owned.Commands(ctx, uverbs.DriverRXE))
+	if err != nil {
+		return nil, err
+	}
+	return &device{control}, nil
+}
+
+type device struct{ owned.Device }
+
+// providerAH is the C provider's struct rxe_ah.
+type providerAH struct {
+	_ [3]uint64 // struct ibv_ah
+	_ addressVector
+	// number is the kernel's for the handle, or 0 before Linux 5.16.
+	number uint32
+}
+
+func (*device) Resolve(addr *driver.Address) error {
+	addr.Data[0] = uint64((*providerAH)(addr.Verbs).number)
+	return nil
+}

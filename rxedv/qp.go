@@ -1,0 +1,128 @@
+package rxedv
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/owned"
+	"github.com/goibv/goibv/internal/uverbs"
+)
+
+// qpResponse is struct rxe_create_qp_resp.
+type qpResponse struct {
+	Recv location `c:"rq_mi"`
+	Send location `c:"sq_mi"`
+}
+
+// queuePair never reads the kernel's index to post: ibv keeps no more requests
+// outstanding than a ring holds.
+type queuePair struct {
+	owned.QP
+	owner          *ibv.QP
+	sendCQ, recvCQ *completionQueue
+	srq            *sharedRecvQueue
+	sends, recvs   *driver.Queue
+	datagram       bool
+
+	_        driver.CacheLine
+	sq       ring
+	doorbell uverbs.Prepared
+	_        driver.CacheLine
+	rq       ring // not mapped with an SRQ
+}
+
+func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
+	qp := &queuePair{
+		owner: cfg.Blank.QP, sendCQ: cfg.SendCQ.(*completionQueue), recvCQ: cfg.RecvCQ.(*completionQueue),
+		sends: cfg.Sends, recvs: cfg.Recvs, datagram: cfg.Transport == driver.UD,
+	}
+	config := owned.QPConfig{
+		Tag: cfg.Tag, Transport: cfg.Transport, PD: cfg.PD, SendCQ: &qp.sendCQ.CQ, RecvCQ: &qp.recvCQ.CQ,
+		Cap: uverbs.QPCap{
+			MaxSendWR: uint32(cfg.SendDepth), MaxSendSGE: uint32(cfg.MaxSendSGE), MaxInline: uint32(cfg.MaxInline),
+			MaxRecvWR: uint32(cfg.RecvDepth), MaxRecvSGE: uint32(cfg.MaxRecvSGE),
+		},
+	}
+	if cfg.SRQ != nil {
+		qp.srq = cfg.SRQ.(*sharedRecvQueue)
+		config.SRQ = &qp.srq.SRQ
+	}
+	var (
+		rings qpResponse
+		err   error
+	)
+	if qp.QP, err = d.NewQP(config, uverbs.DriverData{Out: uverbs.Bytes(&rings)}); err != nil {
+		return nil, err
+	}
+	qp.doorbell = d.Commands.PrepareDoorbell(qp.ID)
+	tail := max(uintptr(cfg.MaxSendSGE)*segmentSize, uintptr(cfg.MaxInline))
+	qp.sq, err = mapRing(d.Commands, rings.Send, shape{cfg.SendDepth, unsafe.Sizeof(sendWQE{}) + tail})
+	if err == nil && qp.srq == nil {
+		qp.rq, err = mapRing(d.Commands, rings.Recv, recvShape(cfg.RecvDepth, cfg.MaxRecvSGE))
+	}
+	if err != nil {
+		return nil, errors.Join(err, qp.Close())
+	}
+	return qp, nil
+}
+
+func (qp *queuePair) Close() error {
+	if err := qp.QP.Close(); err != nil {
+		return err
+	}
+	return errors.Join(qp.sq.unmap(qp.Commands), qp.rq.unmap(qp.Commands))
+}
+
+func (qp *queuePair) Attach() {
+	qp.sendCQ.qps.Put(qp.Num(), qp)
+	qp.recvCQ.qps.Put(qp.Num(), qp)
+}
+
+func (qp *queuePair) Detach() {
+	qp.sendCQ.qps.Delete(qp.Num())
+	qp.recvCQ.qps.Delete(qp.Num())
+}
+
+func (qp *queuePair) Rewind() {
+	qp.sq.rewind()
+	if qp.srq == nil {
+		qp.rq.rewind()
+	}
+}
+
+func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
+	w := (*sendWQE)(qp.sq.advance())
+	*w = sendWQE{ID: workID{qp.sends.Head() - 1, sendQueue}, Opcode: cgo.OpSend, Flags: cgo.SendSignaled}
+	w.Payload.add(segment{addr, length, lkey})
+	return 1, qp.ringSend()
+}
+
+func (qp *queuePair) PostSend(wrs []ibv.SendWR) (int, error) {
+	seq := qp.sends.Head() - uint32(len(wrs))
+	for i := range wrs {
+		if err := (*sendWQE)(qp.sq.at(qp.sq.next)).encode(seq+uint32(i), &wrs[i], qp.datagram); err != nil {
+			return i, errors.Join(err, qp.ringSend())
+		}
+		qp.sq.advance()
+	}
+	return len(wrs), qp.ringSend()
+}
+
+func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
+	qp.rq.startRecv(workID{qp.recvs.Head() - 1, recvQueue}).add(segment{addr, length, lkey})
+	qp.rq.publish()
+	return 1, nil
+}
+
+func (qp *queuePair) PostRecv(wrs []ibv.RecvWR) (int, error) {
+	seq := qp.recvs.Head() - uint32(len(wrs))
+	for i := range wrs {
+		qp.rq.startRecv(workID{seq + uint32(i), recvQueue}).gatherAll(wrs[i].Buf, wrs[i].More, false)
+	}
+	qp.rq.publish()
+	return len(wrs), nil
+}
