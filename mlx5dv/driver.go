@@ -1,0 +1,106 @@
+// Package mlx5dv is the data path of NVIDIA (Mellanox) ConnectX-4 and later
+// adapters in pure Go. Offer it when you open a device, and use package ibv as ever:
+//
+//	dev, err := ibv.Open("", ibv.Direct(mlx5dv.Driver))
+//
+// Posting, polling and arming then make no cgo call. [View] reads completions in
+// place, and [DumpCQE], [DumpWQE] and [DumpRecvWQE] explain the adapter's formats.
+//
+// # The rings
+//
+// libmlx5 creates each queue and reveals its memory (mlx5dv_init_obj). From then
+// on only Go touches it. A request travels like this:
+//
+//  1. The poster writes a WQE to the send or receive ring, and stores the new
+//     count in the queue's doorbell record.
+//  2. For a send it then writes the WQE's first eight bytes to a register of the
+//     adapter, or the whole WQE (BlueFlame) if no other QP uses that register.
+//  3. The adapter does the work and writes a CQE, whose owner bit marks it new.
+//  4. The poller finds the QP by its number and the request by the WQE's counter,
+//     and stores the count of CQEs consumed in the CQ's record.
+//
+// The poster writes the work rings and their records, the adapter the CQEs, and
+// the poller the CQ's records.
+package mlx5dv
+
+import (
+	"errors"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libmlx5"
+	"github.com/goibv/goibv/internal/libverbs"
+	"github.com/goibv/goibv/internal/uverbs"
+)
+
+const name = "mlx5dv"
+
+// Driver serves the devices whose provider is libmlx5. Give it to [ibv.Direct]
+// or [ibv.RequireDirect].
+var Driver ibv.Driver = direct.Export(family{})
+
+type family struct{}
+
+func (family) Name() string { return name }
+
+func (family) Attach(ctx driver.Context) (direct.Device, error) {
+	verbs := (*cgo.Context)(ctx.Verbs)
+	if !libmlx5.Serves(verbs) {
+		return nil, driver.ErrForeign
+	}
+	return &device{verbs: verbs, commands: uverbs.Context{FD: verbs.CmdFD(), Driver: uverbs.DriverMLX5}}, nil
+}
+
+type device struct {
+	verbs     *cgo.Context
+	commands  uverbs.Context
+	registers atomic.Int32 // that QPs have to themselves
+}
+
+func (d *device) CreateChannel() (driver.Source[driver.Tag], error) {
+	return libverbs.NewChannel(d.verbs)
+}
+
+func (*device) Events() driver.Source[driver.Event] { return nil }
+func (*device) Close() error                        { return nil }
+
+func (*device) Resolve(addr *driver.Address) (err error) {
+	*(*libmlx5.AV)(unsafe.Pointer(vectorOf(addr))), err = libmlx5.DescribeAH((*cgo.AH)(addr.Verbs))
+	return err
+}
+
+func vectorOf(addr *driver.Address) *addressVector {
+	return (*addressVector)(unsafe.Pointer(&addr.Data))
+}
+
+// maxOwnRegisters bounds the doorbell registers that an open device takes for
+// single QPs. All processes draw on one supply, and later QPs do without BlueFlame.
+const maxOwnRegisters = 64
+
+// takeRegister gives a domain whose QP has a register to itself, or nil.
+func (d *device) takeRegister(pd *cgo.PD) *libmlx5.Domain {
+	if d.registers.Add(1) <= maxOwnRegisters {
+		if domain, err := libmlx5.AllocDomain(pd); err == nil {
+			return domain
+		}
+	}
+	d.registers.Add(-1)
+	return nil
+}
+
+func (d *device) returnRegister(domain *libmlx5.Domain) error {
+	if domain == nil {
+		return nil
+	}
+	d.registers.Add(-1)
+	return domain.Free()
+}
+
+// destroyed reports whether the adapter has let go of a queue, given the result
+// of destroying it. On a device that was removed it has, and the result is EIO.
+func destroyed(err error) bool { return err == nil || errors.Is(err, syscall.EIO) }

@@ -1,0 +1,98 @@
+package mlx5dv
+
+import (
+	"errors"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libmlx5"
+	"github.com/goibv/goibv/internal/libverbs"
+	"github.com/goibv/goibv/internal/mmio"
+)
+
+// queuePair is a QP that libmlx5 created and never posts to.
+type queuePair struct {
+	owner          *ibv.QP
+	sends, recvs   *driver.Queue
+	sendCQ, recvCQ *completionQueue
+	// plainRecvCQ is recvCQ, or nil if receives are datagrams or from an SRQ.
+	plainRecvCQ *completionQueue
+	srq         *sharedQueue
+	num         uint32
+	datagram    bool
+	signed      bool // WQEs carry a signature
+
+	rq recvRing
+	sq sendRing
+
+	libverbs.QP
+	dev    *device
+	domain *libmlx5.Domain // nil if the doorbell register is shared
+}
+
+func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
+	domain := d.takeRegister((*cgo.PD)(cfg.PD))
+	pd := (*cgo.PD)(cfg.PD)
+	if domain != nil {
+		pd = domain.PD
+	}
+	attr := libverbs.QPInitAttr(cfg)
+	verbs, err := libmlx5.CreateQP(pd, &attr, libmlx5.QPConfig{ScatterToCQE: cfg.InlineRecv})
+	if err != nil {
+		return nil, errors.Join(err, d.returnRegister(domain))
+	}
+	dv, err := libmlx5.DescribeQP(verbs)
+	if err != nil {
+		return nil, errors.Join(err, verbs.Destroy(), d.returnRegister(domain))
+	}
+	qp := newQueuePair(cfg, verbs.Num(), dv)
+	qp.Verbs, qp.dev, qp.domain = verbs, d, domain
+	if domain != nil {
+		qp.sq.bell.blueFlame = dv.BlueFlame / segmentSize
+	}
+	return qp, nil
+}
+
+func newQueuePair(cfg direct.QPConfig, num uint32, dv libmlx5.QP) *queuePair {
+	qp := &queuePair{
+		owner: cfg.Blank.QP, sends: cfg.Sends, recvs: cfg.Recvs,
+		sendCQ: cfg.SendCQ.(*completionQueue), recvCQ: cfg.RecvCQ.(*completionQueue),
+		num: num, datagram: cfg.Transport == driver.UD, signed: dv.Signed,
+		rq: newRecvRing(dv, cfg.Recvs), sq: newSendRing(dv, cfg.Sends, num),
+	}
+	qp.srq, _ = cfg.SRQ.(*sharedQueue)
+	if qp.srq == nil && !qp.datagram {
+		qp.plainRecvCQ = qp.recvCQ
+	}
+	if cfg.InlineRecv {
+		qp.sq.targets = newTargets(cfg.SendDepth, cfg.MaxSendSGE)
+		qp.rq.targets = newTargets(cfg.RecvDepth, cfg.MaxRecvSGE)
+	}
+	return qp
+}
+
+func (qp *queuePair) Attach() {
+	qp.sendCQ.qps.Put(qp.num, qp)
+	qp.recvCQ.qps.Put(qp.num, qp)
+}
+
+func (qp *queuePair) Detach() {
+	qp.sendCQ.forget(qp.num)
+	qp.recvCQ.forget(qp.num)
+}
+
+func (qp *queuePair) Rewind() {
+	qp.sq.posted = 0
+	clear(qp.sq.starts)
+	mmio.Record32(qp.sq.bell.record, 0)
+	mmio.Record32(qp.rq.record, 0)
+}
+
+func (qp *queuePair) Close() error {
+	if err := qp.QP.Close(); err != nil {
+		return err
+	}
+	return qp.dev.returnRegister(qp.domain)
+}

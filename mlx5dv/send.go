@@ -1,0 +1,291 @@
+package mlx5dv
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/be"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libmlx5"
+)
+
+// sendRing is a QP's send queue. Places in it are counts that never wrap at the
+// ring's end: of blocks, or of segments.
+type sendRing struct {
+	first unsafe.Pointer
+	mask  uint32 // of blocks
+	queue *driver.Queue
+	// starts has, for each block that starts a WQE, the low 16 bits of the
+	// request's number above the WQE's counter. The poster writes it.
+	starts  []uint32
+	targets targets
+
+	_      driver.CacheLine // the poller reads nothing below
+	posted uint32           // blocks
+	// fence is owed by the next WQE, so that it waits for a change of key.
+	fence controlFlags
+	head  uint64 // the QP's bits of controlWords.head
+	bell  sendBell
+}
+
+func newSendRing(dv libmlx5.QP, queue *driver.Queue, num uint32) sendRing {
+	return sendRing{
+		first: dv.Send.Ring, mask: dv.Send.Count - 1, queue: queue, starts: make([]uint32, dv.Send.Count), head: headQP(num),
+		bell: sendBell{record: &dv.Records[recordSend], register: dv.Register, half: uintptr(dv.BlueFlame)},
+	}
+}
+
+func blocksFor(segments uint32) uint32 { return (segments + segmentsPerBlock - 1) / segmentsPerBlock }
+
+func (s *sendRing) block(at uint32) unsafe.Pointer {
+	return unsafe.Add(s.first, uintptr(at&s.mask)*blockSize)
+}
+
+// segment gives segment n of the WQE that is being written.
+func (s *sendRing) segment(n uint32) unsafe.Pointer {
+	return unsafe.Add(s.block(s.posted+n/segmentsPerBlock), n%segmentsPerBlock*segmentSize)
+}
+
+func (s *sendRing) start(at uint32) *uint32 {
+	return (*uint32)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(s.starts)), uintptr(at&s.mask)*unsafe.Sizeof(s.starts[0])))
+}
+
+// request gives the number of the request that a CQE's counter names, if a WQE
+// ever had that counter there. It need not be outstanding.
+func (s *sendRing) request(counter uint16) (seq uint32, ok bool) {
+	start, tail := atomic.LoadUint32(s.start(uint32(counter))), s.queue.Tail()
+	return tail + (start>>16-tail)&0xffff, uint16(start) == counter
+}
+
+// advance ends the WQE of request seq.
+func (s *sendRing) advance(seq, segments uint32) {
+	driver.StoreRelease(s.start(s.posted), seq<<16|s.posted&0xffff)
+	s.posted += blocksFor(segments)
+}
+
+// simpleWQE is a control segment and what follows it in the common requests.
+type simpleWQE struct {
+	controlWords
+	second, third dataSegment
+}
+
+func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
+	const segments = 2
+	s := &qp.sq
+	wqe := (*simpleWQE)(s.block(s.posted))
+	wqe.head = s.head | headOpcode(opSend) | headSize(segments) | headCounter(s.posted)
+	wqe.tail = tailFlags(flagSignalled | s.fence)
+	wqe.second.set(addr, length, lkey)
+	s.fence = 0
+	if qp.signed {
+		s.sign(segments)
+	}
+	s.advance(s.queue.Head()-1, segments)
+	s.announceOne(&wqe.controlWords, segments)
+	return 1, nil
+}
+
+var (
+	sendOpcodes = [16]sendOpcode{
+		ibv.OpSend: opSend, ibv.OpSendImm: opSendImm, ibv.OpSendInv: opSendInvalidate,
+		ibv.OpWrite: opWrite, ibv.OpWriteImm: opWriteImm, ibv.OpRead: opRead,
+		ibv.OpCompareSwap: opCompareSwap, ibv.OpFetchAdd: opFetchAdd, ibv.OpLocalInv: opUMR, ibv.OpBind: opUMR,
+	}
+	sendFlags = func() (table [16]controlFlags) {
+		for i := range table {
+			flags := ibv.SendFlags(i)
+			if flags&ibv.SendUnsignalled == 0 {
+				table[i] |= flagSignalled
+			}
+			if flags&ibv.SendSolicited != 0 {
+				table[i] |= flagSolicited
+			}
+			if flags&ibv.SendFence != 0 {
+				table[i] |= flagFence
+			}
+		}
+		return table
+	}()
+)
+
+var errLongWindow = fmt.Errorf("%w: the adapter binds at most 2 GiB", errors.ErrUnsupported)
+
+func (qp *queuePair) PostSend(wrs []ibv.SendWR) (n int, err error) {
+	s := &qp.sq
+	seq := s.queue.Head() - uint32(len(wrs))
+	if last := &wrs[len(wrs)-1]; last.Op == ibv.OpBind && direct.Inside(last.Buf).Len() > driver.MaxMessage {
+		if wrs, err = wrs[:len(wrs)-1], errLongWindow; len(wrs) == 0 {
+			return 0, err
+		}
+	}
+	var (
+		wqe      *simpleWQE
+		segments uint32
+	)
+	for i := range wrs {
+		wr := &wrs[i]
+		wqe = (*simpleWQE)(s.block(s.posted))
+		flags := sendFlags[wr.Flags&15]
+		if s.fence != 0 {
+			if flags&flagFence == 0 {
+				flags |= s.fence
+			}
+			s.fence = 0
+		}
+		b := direct.Inside(wr.Buf)
+		switch simple := wr.Flags&ibv.SendInline == 0 && len(wr.More) == 0 && b.Len() != 0 && !qp.datagram; {
+		case simple && wr.Op == ibv.OpSend:
+			wqe.second.set(b.Addr(), uint32(b.Len()), b.LKey())
+			wqe.tail, segments = tailFlags(flags), 2
+		case simple && wr.Op == ibv.OpWrite:
+			(*remoteSegment)(unsafe.Pointer(&wqe.second)).set(wr.Remote.Addr, wr.Remote.Key)
+			wqe.third.set(b.Addr(), uint32(b.Len()), b.LKey())
+			wqe.tail, segments = tailFlags(flags), 3
+		default:
+			var immediate uint32
+			segments, immediate = qp.writeBody(wr, seq)
+			wqe.tail = tailFlags(flags) | tailImmediate(immediate)
+		}
+		wqe.head = s.head | headOpcode(sendOpcodes[wr.Op&15]) | headSize(segments) | headCounter(s.posted)
+		if qp.signed {
+			s.sign(segments)
+		}
+		s.advance(seq, segments)
+		seq++
+	}
+	if len(wrs) == 1 {
+		s.announceOne(&wqe.controlWords, segments)
+	} else {
+		s.announce(wqe.head)
+	}
+	return len(wrs), err
+}
+
+// writeBody writes all that follows the control segment of any WQE, and gives
+// the two fields of that segment which depend on it.
+func (qp *queuePair) writeBody(wr *ibv.SendWR, seq uint32) (segments, immediate uint32) {
+	s := &qp.sq
+	switch wr.Op {
+	case ibv.OpLocalInv:
+		return s.writeInvalidate(), wr.Key
+	case ibv.OpBind:
+		return s.writeBind(wr, qp.num), wr.Window.Key()
+	case ibv.OpSendImm, ibv.OpWriteImm:
+		immediate = wr.Imm
+	case ibv.OpSendInv:
+		immediate = wr.Key
+	}
+	segments = 1
+	if qp.datagram {
+		vector := (*addressVector)(s.segment(1))
+		*vector = *vectorOf(driver.AddressOf(wr.Dest.AH))
+		vector.qp, vector.qkey = be.Of32(wr.Dest.QPN|fullVector), be.Of32(wr.Dest.QKey)
+		segments = segmentsPerBlock
+	} else if format := &sendFormats[sendOpcodes[wr.Op&15]]; format.remote {
+		(*remoteSegment)(s.segment(1)).set(wr.Remote.Addr, wr.Remote.Key)
+		if segments = 2; format.atomics != 0 {
+			operands := (*atomicSegment)(s.segment(2))
+			if operands.swapAdd = be.Of64(wr.Operand); wr.Op == ibv.OpCompareSwap {
+				operands.compare = be.Of64(wr.Compare)
+			}
+			segments = 3
+		}
+		if s.targets.wanted() && fetches(wr.Op) {
+			s.targets.keep(seq, wr.Buf, wr.More)
+		}
+	}
+	if wr.Flags&ibv.SendInline != 0 {
+		return s.writeInline(segments, wr), immediate
+	}
+	segments = s.writeData(segments, wr.Buf)
+	for _, buf := range wr.More {
+		segments = s.writeData(segments, buf)
+	}
+	return segments, immediate
+}
+
+// writeData makes buf segment n, unless it is empty, and gives the new count.
+func (s *sendRing) writeData(n uint32, buf ibv.Buffer) uint32 {
+	b := direct.Inside(buf)
+	if b.Len() == 0 {
+		return n
+	}
+	(*dataSegment)(s.segment(n)).set(b.Addr(), uint32(b.Len()), b.LKey())
+	return n + 1
+}
+
+// writeInline copies the payload to segment n and on, and gives the new count.
+func (s *sendRing) writeInline(n uint32, wr *ibv.SendWR) uint32 {
+	ring := unsafe.Slice((*byte)(s.first), (s.mask+1)*blockSize)
+	header := s.segment(n)
+	at, length := int(uintptr(header)-uintptr(s.first))+inlineHeaderSize, 0
+	for i := -1; i < len(wr.More); i++ {
+		buf := wr.Buf
+		if i >= 0 {
+			buf = wr.More[i]
+		}
+		payload := buf.Bytes()
+		if fitted := copy(ring[at:], payload); fitted < len(payload) {
+			at = copy(ring, payload[fitted:])
+		} else {
+			at += fitted
+		}
+		length += len(payload)
+	}
+	if length == 0 {
+		return n
+	}
+	*(*be.U32)(header) = be.Of32(uint32(length) | inlineFlag)
+	return n + uint32(inlineHeaderSize+length+segmentSize-1)/segmentSize
+}
+
+// startUMR writes the first block of a change of key, and gives the second. The
+// adapter reads only the fields there that mask names.
+func (s *sendRing) startUMR(flags uint8, listSize uint16, mask uint64) *keySegment {
+	*(*umrSegment)(s.segment(1)) = umrSegment{
+		flags: flags | umrInline | umrOffset, listSize: be.Of16(listSize), mask: be.Of64(mask | maskFree | maskKey | maskQP),
+	}
+	s.fence = flagSmallFence
+	return (*keySegment)(s.block(s.posted + 1))
+}
+
+func (s *sendRing) writeInvalidate() (segments uint32) {
+	key := s.startUMR(umrCheckQP, 0, 0)
+	key.free, key.qpKey = keyFree, be.Of32(keyNoQP<<8)
+	return 2 * segmentsPerBlock
+}
+
+var windowAccess = [...]struct {
+	right ibv.Access
+	bit   uint8
+}{{ibv.AccessRemoteRead, keyRemoteRead}, {ibv.AccessRemoteWrite, keyRemoteWrite}, {ibv.AccessRemoteAtomic, keyAtomic}}
+
+func (s *sendRing) writeBind(wr *ibv.SendWR, qp uint32) (segments uint32) {
+	b := direct.Inside(wr.Buf)
+	key := s.startUMR(umrCheckFree, segmentsPerBlock,
+		maskLength|maskStart|maskLocalWrite|maskRemoteRead|maskRemoteWrite|maskAtomic)
+	key.free, key.access, key.qpKey = 0, 0, be.Of32(qp<<8|wr.Key&0xff)
+	key.start, key.length = be.Of64(b.Addr()), be.Of64(b.Len())
+	for _, a := range windowAccess {
+		if wr.Access&a.right != 0 {
+			key.access |= a.bit
+		}
+	}
+	*(*[segmentsPerBlock]dataSegment)(s.block(s.posted + 2)) = [segmentsPerBlock]dataSegment{
+		{length: be.Of32(uint32(b.Len())), lkey: be.Of32(b.LKey()), addr: be.Of64(b.Addr())},
+	}
+	return 3 * segmentsPerBlock
+}
+
+// sign makes the XOR of all bytes of the WQE that is being written 0xff.
+func (s *sendRing) sign(segments uint32) {
+	var p uint8
+	for n := range segments {
+		p ^= parity((*[segmentSize]byte)(s.segment(n))[:])
+	}
+	(*controlSegment)(s.block(s.posted)).signature = ^p
+}

@@ -1,0 +1,160 @@
+package mlx5dv
+
+import (
+	"iter"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/direct"
+)
+
+// View reads a CQ's completions where the adapter wrote them. It serves one
+// goroutine at a time; others may poll the CQ, or have views of their own.
+type View struct {
+	view direct.View
+	cq   *completionQueue
+	cqe  CQE
+}
+
+// NewView makes a view of a CQ on this driver's path. For any other CQ the
+// error wraps [errors.ErrUnsupported]. A view needs no closing.
+func NewView(cq *ibv.CQ) (*View, error) {
+	view, ring, err := direct.NewView[*completionQueue](cq, name)
+	if err != nil {
+		return nil, err
+	}
+	return &View{view: view, cq: ring, cqe: CQE{cq: ring}}, nil
+}
+
+// All ranges over the completions that [ibv.CQ.Poll] would give, and ends when
+// there are no more, or after a ringful. It never blocks. Check [View.Err] afterwards.
+//
+// Each step consumes one completion, the step that breaks included. Its CQE is
+// valid until the step ends, and keeps its place in the ring until then, so give
+// the CQ one entry to spare. The body may post, but must not call the CQ's
+// methods, nor create, reset, drain or close one of its QPs.
+func (v *View) All() iter.Seq[*CQE] { return v.each }
+
+func (v *View) each(yield func(*CQE) bool) {
+	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {
+		defer v.leave()
+		for v.next() && direct.Yield(&v.view, &v.cqe, yield) {
+			v.cq.commit()
+		}
+	}
+}
+
+func (v *View) leave() {
+	v.cq.commit()
+	v.view.Leave()
+}
+
+// next retires one request, and leaves its CQE in the ring.
+func (v *View) next() bool {
+	cq, entry := v.cq, &v.cqe.entry
+	for e := cq.peek(); e != nil; e = cq.peek() {
+		cq.consumed++
+		entry.Raw = cq.ring.bytes(e)
+		if entry.Lazy = cq.retirePlain(&entry.WC, e); entry.Lazy {
+			return true
+		}
+		done, err := cq.complete(&entry.WC, e, false)
+		if done || err != nil {
+			v.view.Fail(err)
+			return done
+		}
+	}
+	return false
+}
+
+// Err is what ended the last loop: nil, or an error of [ibv.CQ.Poll].
+func (v *View) Err() error { return v.view.Err() }
+
+// CQE is the completion that a [View] is at. Its methods give the fields of
+// [ibv.WC], and decode only what is asked for.
+type CQE struct {
+	entry direct.Entry
+	cq    *completionQueue
+}
+
+func (c *CQE) raw() *cqe { return cqeIn(c.entry.Raw) }
+
+// ID is the request's.
+func (c *CQE) ID() uint64 { return c.entry.WC.ID }
+
+// QP is the queue pair that did the work.
+func (c *CQE) QP() *ibv.QP { return c.entry.WC.QP }
+
+// Op is the request's operation.
+func (c *CQE) Op() ibv.Op { return c.entry.WC.Op }
+
+// Status is the request's outcome.
+func (c *CQE) Status() ibv.Status { return c.entry.WC.Status }
+
+// Err is nil if the request succeeded, or else [ibv.WC.Err].
+func (c *CQE) Err() error {
+	if c.Status() == ibv.StatusSuccess {
+		return nil
+	}
+	return c.entry.WC.Err()
+}
+
+// Len counts the bytes received, or those that a send request carried.
+func (c *CQE) Len() uint32 { return c.entry.WC.Len }
+
+// Imm is the immediate data or the invalidated key, as [CQE.Flags] says.
+func (c *CQE) Imm() uint32 {
+	if c.entry.Lazy {
+		return c.raw().immediateOrKey()
+	}
+	return c.entry.WC.Imm
+}
+
+// Flags say what the completion carries.
+func (c *CQE) Flags() ibv.WCFlags {
+	if c.entry.Lazy {
+		return receiveFlags[c.raw().opcode()]
+	}
+	return c.entry.WC.Flags
+}
+
+// Timestamp is on the CQ's [ibv.Clock], or 0 if it has none.
+func (c *CQE) Timestamp() uint64 {
+	if c.entry.Lazy {
+		return c.cq.stamp(c.raw())
+	}
+	return c.entry.WC.Timestamp
+}
+
+// WC decodes the whole completion into a value that outlives the step.
+func (c *CQE) WC() ibv.WC {
+	wc := c.entry.WC
+	if c.entry.Lazy {
+		wc = ibv.WC{ID: wc.ID, QP: wc.QP, Op: wc.Op, Len: wc.Len, Imm: c.Imm(), Flags: c.Flags(), Timestamp: c.Timestamp()}
+	}
+	return wc
+}
+
+// Raw is the entry in the ring, for [DumpCQE]. Do not write to it. It is nil for
+// a completion that is not there: one that was injected, flushed after device
+// loss, or set aside by a resize or by the reset or close of a QP.
+func (c *CQE) Raw() []byte { return c.entry.Raw }
+
+// Header is the kind of network header in front of a RoCE datagram.
+type Header uint8
+
+// The headers.
+const (
+	HeaderGRH  Header = iota // RoCE v1
+	HeaderIPv6               // RoCE v2
+	HeaderIPv4               // RoCE v2
+)
+
+// Header is the network header of a datagram that a RoCE port received. The
+// adapter reports it in place of the service level, so it means nothing on
+// InfiniBand or for any other completion.
+func (c *CQE) Header() Header {
+	if c.entry.Lazy {
+		return HeaderGRH
+	}
+	return Header(c.entry.WC.SL & headerMask)
+}

@@ -1,0 +1,229 @@
+package mlx5dv
+
+import (
+	"unsafe"
+
+	"github.com/goibv/goibv/internal/be"
+)
+
+// A WQE is a run of 16-byte segments. The send ring is made of 64-byte blocks:
+// a WQE starts on one, takes as many as it needs, and wraps at the ring's end.
+const (
+	segmentSize      = 16
+	blockSize        = 64
+	segmentsPerBlock = blockSize / segmentSize
+)
+
+// sendOpcode says what a send WQE does. A requester's CQE repeats it.
+type sendOpcode uint8
+
+const (
+	opNop            sendOpcode = 0x00
+	opSendInvalidate sendOpcode = 0x01
+	opWrite          sendOpcode = 0x08
+	opWriteImm       sendOpcode = 0x09
+	opSend           sendOpcode = 0x0a
+	opSendImm        sendOpcode = 0x0b
+	opRead           sendOpcode = 0x10
+	opCompareSwap    sendOpcode = 0x11
+	opFetchAdd       sendOpcode = 0x12
+	opMaskedSwap     sendOpcode = 0x14
+	opMaskedAdd      sendOpcode = 0x15
+	opUMR            sendOpcode = 0x25
+)
+
+// sendFormat describes the WQEs of one opcode.
+type sendFormat struct {
+	name    string // empty for an opcode that RC, UC and UD do not have
+	remote  bool   // a remoteSegment follows the control segment
+	atomics int    // and then this many atomicSegments
+}
+
+var sendFormats = [256]sendFormat{
+	opNop:            {name: "NOP"},
+	opSendInvalidate: {name: "SEND_INVAL"},
+	opWrite:          {name: "RDMA_WRITE", remote: true},
+	opWriteImm:       {name: "RDMA_WRITE_IMM", remote: true},
+	opSend:           {name: "SEND"},
+	opSendImm:        {name: "SEND_IMM"},
+	opRead:           {name: "RDMA_READ", remote: true},
+	opCompareSwap:    {name: "ATOMIC_CS", remote: true, atomics: 1},
+	opFetchAdd:       {name: "ATOMIC_FA", remote: true, atomics: 1},
+	opMaskedSwap:     {name: "ATOMIC_MASKED_CS", remote: true, atomics: 2},
+	opMaskedAdd:      {name: "ATOMIC_MASKED_FA", remote: true, atomics: 1},
+	opUMR:            {name: "UMR"},
+}
+
+// known reports whether sendFormats has op, without a load.
+func (op sendOpcode) known() bool {
+	const all uint64 = 1<<opNop | 1<<opSendInvalidate | 1<<opWrite | 1<<opWriteImm | 1<<opSend | 1<<opSendImm |
+		1<<opRead | 1<<opCompareSwap | 1<<opFetchAdd | 1<<opMaskedSwap | 1<<opMaskedAdd | 1<<opUMR
+	return all>>op&1 != 0
+}
+
+// controlFlags is the fm_ce_se byte.
+type controlFlags uint8
+
+const (
+	flagSolicited  controlFlags = 1 << 1
+	flagSignalled  controlFlags = 2 << 2
+	flagSmallFence controlFlags = 1 << 5
+	flagFence      controlFlags = 4 << 5
+)
+
+// controlSegment leads each send WQE. Its first eight bytes are the doorbell.
+type controlSegment struct {
+	counterOpcode be.U32       `c:"opmod_idx_opcode"`
+	qpSize        be.U32       `c:"qpn_ds"`
+	signature     uint8        `c:"signature"`
+	_             [2]byte      // for DC
+	flags         controlFlags `c:"fm_ce_se"`
+	immediate     be.U32       `c:"imm"`
+}
+
+const sizeMask = 0x3f
+
+func (s *controlSegment) opcode() sendOpcode { return sendOpcode(s.counterOpcode.Get()) }
+func (s *controlSegment) counter() uint16    { return uint16(s.counterOpcode.Get() >> 8) }
+func (s *controlSegment) qp() uint32         { return s.qpSize.Get() >> 8 }
+func (s *controlSegment) segments() int      { return int(s.qpSize.Get() & sizeMask) }
+
+// controlWords is a controlSegment as the two words that the poster stores.
+// Each function below gives its fields' bits, to be joined with OR.
+type controlWords struct{ head, tail uint64 }
+
+func headQP(num uint32) uint64        { return uint64(be.Of32(num<<8)) << 32 }
+func headOpcode(op sendOpcode) uint64 { return uint64(op) << 24 }
+func headSize(segments uint32) uint64 { return uint64(segments) << 56 }
+func headCounter(block uint32) uint64 { return uint64(be.Of16(uint16(block))) << 8 }
+func tailFlags(f controlFlags) uint64 { return uint64(f) << 24 }
+func tailImmediate(v uint32) uint64   { return uint64(be.Of32(v)) << 32 }
+
+// dataSegment names local memory. Its length has 31 bits, and 0 means 2 GiB.
+type dataSegment struct {
+	length be.U32 `c:"byte_count"`
+	lkey   be.U32 `c:"lkey"`
+	addr   be.U64 `c:"addr"`
+}
+
+const (
+	// endKey in a dataSegment ends a receive WQE's list early.
+	endKey = 0x100
+	// inlineFlag in a length makes it the header of bytes that follow in the WQE.
+	inlineFlag       = 1 << 31
+	inlineHeaderSize = 4
+)
+
+// set stores whole words, which a BlueFlame copy can then load without a stall.
+func (s *dataSegment) set(addr uint64, length, lkey uint32) {
+	*(*be.U64)(unsafe.Pointer(s)) = be.Pair(length&^inlineFlag, lkey)
+	s.addr = be.Of64(addr)
+}
+
+type remoteSegment struct {
+	addr be.U64 `c:"raddr"`
+	rkey be.U32 `c:"rkey"`
+	_    be.U32
+}
+
+func (s *remoteSegment) set(addr uint64, rkey uint32) {
+	s.addr = be.Of64(addr)
+	*(*uint64)(unsafe.Pointer(&s.rkey)) = uint64(be.Of32(rkey))
+}
+
+type atomicSegment struct {
+	swapAdd be.U64 `c:"swap_add"`
+	compare be.U64 `c:"compare"`
+}
+
+// addressVector follows the control segment of a UD WQE, and fills its block.
+type addressVector struct {
+	qkey         be.U32   `c:"key.qkey.qkey"`
+	_            be.U32   // for DC
+	qp           be.U32   `c:"dqp_dct"`
+	rateSL       uint8    `c:"stat_rate_sl"`
+	pathBits     uint8    `c:"fl_mlid"`
+	lid          be.U16   `c:"rlid"`
+	_            [4]byte  // reserved
+	mac          [6]byte  `c:"rmac"`
+	trafficClass uint8    `c:"tclass"`
+	hopLimit     uint8    `c:"hop_limit"`
+	gidFlow      be.U32   `c:"grh_gid_fl"`
+	gid          [16]byte `c:"rgid"`
+}
+
+// fullVector in addressVector.qp says that the fields after lid are there.
+const fullVector = 1 << 31
+
+// umrSegment follows the control segment of a UMR WQE, which changes a memory
+// key, and fills its block.
+type umrSegment struct {
+	flags    uint8 `c:"flags"`
+	_        [3]byte
+	listSize be.U16 `c:"klm_octowords"`
+	_        be.U16
+	mask     be.U64 `c:"mkey_mask"`
+	_        [32]byte
+}
+
+// umrSegment.flags.
+const (
+	umrCheckQP   = 1 << 3
+	umrOffset    = 1 << 4
+	umrCheckFree = 1 << 5
+	umrInline    = 1 << 7
+)
+
+// umrSegment.mask: the fields of the keySegment that take effect.
+const (
+	maskLength      = 1 << 0
+	maskStart       = 1 << 6
+	maskKey         = 1 << 13
+	maskQP          = 1 << 14
+	maskLocalWrite  = 1 << 18
+	maskRemoteRead  = 1 << 19
+	maskRemoteWrite = 1 << 20
+	maskAtomic      = 1 << 21
+	maskFree        = 1 << 29
+)
+
+// keySegment is the second block of a UMR WQE. A bind has a third, which holds
+// one dataSegment.
+type keySegment struct {
+	free   uint8 `c:"free"`
+	_      uint8
+	access uint8 `c:"access_flags"`
+	_      uint8
+	qpKey  be.U32 `c:"qpn_mkey"`
+	_      [8]byte
+	start  be.U64 `c:"start_addr"`
+	length be.U64 `c:"len"`
+	_      [32]byte
+}
+
+const (
+	keyFree = 1 << 6
+	keyNoQP = 0xffffff
+
+	keyLocalWrite  = 1 << 3
+	keyRemoteRead  = 1 << 4
+	keyRemoteWrite = 1 << 5
+	keyAtomic      = 1 << 6
+)
+
+// linkSegment leads each WQE of an SRQ. On a QP that signs its WQEs it leads
+// each receive too, with no link.
+type linkSegment struct {
+	_         [2]byte
+	next      be.U16 `c:"next_wqe_index"`
+	signature uint8  `c:"signature"`
+	_         [11]byte
+}
+
+// parity is the XOR of some bytes. A signature is made from it.
+func parity(b []byte) (p uint8) {
+	for _, v := range b {
+		p ^= v
+	}
+	return p
+}
