@@ -1,0 +1,110 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// LinkLayer is what a port is plugged into, numbered as enum rdma_link_layer.
+type LinkLayer uint8
+
+// The link layers.
+const (
+	InfiniBand LinkLayer = 1
+	Ethernet   LinkLayer = 2
+)
+
+func (l LinkLayer) String() string {
+	if name, ok := map[LinkLayer]string{InfiniBand: "InfiniBand", Ethernet: "Ethernet"}[l]; ok {
+		return name
+	}
+	return fmt.Sprintf("link layer %d", uint8(l))
+}
+
+// GID is a global address, in wire order.
+type GID [16]byte
+
+// Addr is the GID as an IP address, with a mapped IPv4 address as IPv4.
+func (g GID) Addr() netip.Addr { return netip.AddrFrom16(g).Unmap() }
+
+// GIDType is numbered as enum ib_uverbs_gid_type.
+type GIDType uint8
+
+// The types of GID.
+const (
+	GIDInfiniBand GIDType = iota
+	GIDRoCEv1
+	GIDRoCEv2
+)
+
+// GIDEntry is a slot of a GID table. A zero GID is a hole.
+type GIDEntry struct {
+	GID  GID
+	Type GIDType
+}
+
+// GIDTableLen is the number of slots in a GID table.
+const GIDTableLen = 256
+
+// Config describes one device, which has one port. The zero value works.
+type Config struct {
+	// LinkLayer defaults to the model's first, and MTU to 4096.
+	LinkLayer LinkLayer
+	MTU       MTU
+	// GIDs is the start of the GID table. By default a RoCE port has a
+	// link-local and an IPv4 address, each in every version that it speaks.
+	GIDs []GIDEntry
+	// PCIAddress defaults to one that no other simulated device has.
+	PCIAddress string
+	NUMANode   int
+
+	// Trace keeps a log for [Control.TakeTrace], which allocates. It implies TrapDoorbells.
+	Trace bool
+	// TrapDoorbells makes a model that could work from doorbell records alone,
+	// as mlx5 can, act only on the doorbells, and check each.
+	TrapDoorbells bool
+	// Bench leaves doorbells in plain memory, and starts the device paused.
+	Bench bool
+	// LegacyUAR makes mlx5 hand out its doorbell pages as kernels before 5.7 do.
+	LegacyUAR bool
+	// WriteABI refuses every ioctl, so that libibverbs uses write.
+	WriteABI bool
+}
+
+// complete checks the config, and fills in the defaults for d.
+func (c *Config) complete(d *Device) error {
+	c.LinkLayer, c.MTU = cmp.Or(c.LinkLayer, d.Model.LinkLayers[0]), cmp.Or(c.MTU, MTU4096)
+	c.TrapDoorbells = c.TrapDoorbells || c.Trace
+	c.PCIAddress = cmp.Or(c.PCIAddress, fmt.Sprintf("%04x:%02x:00.0", 0x5100+d.Index>>8, d.Index&0xff))
+	switch {
+	case !slices.Contains(d.Model.LinkLayers, c.LinkLayer):
+		return fmt.Errorf("model %s has no port for %v, only for %v", d.Model.Name, c.LinkLayer, d.Model.LinkLayers)
+	case len(c.GIDs) > GIDTableLen:
+		return fmt.Errorf("%d GIDs do not fit a table of %d", len(c.GIDs), GIDTableLen)
+	case c.GIDs == nil:
+		c.GIDs = d.defaultGIDs(c.LinkLayer)
+	}
+	c.GIDs = slices.Clone(c.GIDs)
+	return nil
+}
+
+func (d *Device) defaultGIDs(link LinkLayer) (table []GIDEntry) {
+	linkLocal := GID{0xfe, 0x80}
+	copy(linkLocal[8:], d.GUID[:])
+	if link == InfiniBand {
+		return []GIDEntry{{linkLocal, GIDInfiniBand}}
+	}
+	// 198.18.0.0/15 is set aside for tests.
+	host := d.Index + 1
+	for _, gid := range []GID{linkLocal, netip.AddrFrom4([4]byte{198, 18 + byte(host>>16&1), byte(host >> 8), byte(host)}).As16()} {
+		if d.Has(FeatureRoCEv1) {
+			table = append(table, GIDEntry{gid, GIDRoCEv1})
+		}
+		table = append(table, GIDEntry{gid, GIDRoCEv2})
+	}
+	return table
+}

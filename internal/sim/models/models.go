@@ -1,0 +1,12 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package models
+
+import (
+	"slices"
+
+	"github.com/goibv/goibv/internal/sim"
+)
+
+// All holds every model, the default first.
+var All = slices.Concat[[]*sim.Model]()

@@ -1,0 +1,256 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/qpstate"
+)
+
+// MaxInline is the most inline data that any model may offer.
+const MaxInline = 1024
+
+const psnMask = 1<<24 - 1
+
+// QP is a queue pair.
+type QP struct {
+	Source
+	Device         *Device
+	PD             *PD
+	Handle, Num    uint32
+	Codec          QPCodec
+	Type           QPType
+	SendCQ, RecvCQ *CQ
+	SRQ            *SRQ
+	Cap            Cap
+	// SignalAll is for the codec to apply, if its adapter does.
+	SignalAll bool
+	// Attr is the QP's present state. Its PSNs advance with the traffic.
+	Attr QPAttr
+	// InlineRecv and InlineResponse are the longest payloads that travel in the
+	// CQE, for a receive and for a signalled READ or atomic. See [Completion].
+	InlineRecv, InlineResponse int
+
+	wr          SendWR
+	fetched     bool // wr has not completed
+	waiting     Status
+	giveUp      time.Duration // when that wait ends in failure
+	busy        bool
+	established bool
+	groups      int
+}
+
+// CreateQP answers CREATE_QP for a QP whose attributes are filled in.
+func (c *Context) CreateQP(qp *QP, call *Call) (err error) {
+	d := c.Device
+	if qp.SRQ != nil {
+		qp.Cap.RecvWR, qp.Cap.RecvSGE = 0, 0
+	}
+	switch limits := &d.Model.Limits; {
+	case qp.Type != RC && qp.Type != UD && (qp.Type != UC || !d.Has(FeatureUC)):
+		return unix.EOPNOTSUPP
+	case int(max(qp.Cap.SendWR, qp.Cap.RecvWR)) > limits.QPDepth, int(max(qp.Cap.SendSGE, qp.Cap.RecvSGE)) > limits.SGEs,
+		qp.Cap.Inline > MaxInline:
+		return unix.EINVAL
+	}
+	qp.Device = d
+	qp.wr = SendWR{SGEs: make([]SGE, 0, MaxSGEs), Inline: make([]byte, 0, MaxInline)}
+	if qp.Num, err = d.qps.add(qp); err != nil {
+		return err
+	}
+	if qp.Codec, err = c.Codec.CreateQP(qp, call); err != nil {
+		d.qps.remove(qp.Num)
+		return err
+	}
+	qp.use(1)
+	qp.Handle = c.NewHandle(qp)
+	d.busy = slices.Grow(d.busy, d.qps.live())
+	return c.queueCreated(qp.release)
+}
+
+func (qp *QP) use(n int) {
+	qp.PD.users += n
+	qp.SendCQ.users += n
+	qp.RecvCQ.users += n
+	if qp.SRQ != nil {
+		qp.SRQ.users += n
+	}
+}
+
+// Destroy answers DESTROY_QP with the number of events that the driver has read.
+func (qp *QP) Destroy() (uint32, error) {
+	if qp.groups > 0 {
+		return 0, unix.EBUSY
+	}
+	qp.release()
+	return qp.withdraw(EventQPFatal, EventQPRequestError, EventQPAccessError, EventEstablished, EventSQDrained, EventLastWQE), nil
+}
+
+func (qp *QP) release() {
+	d := qp.Device
+	for g := range d.groups {
+		_ = qp.Detach(g.gid, g.lid) // it need not be a member
+	}
+	qp.Codec.Destroy()
+	qp.use(-1)
+	d.busy = without(d.busy, qp)
+	d.qps.remove(qp.Num)
+	qp.PD.Context.DropHandle(qp.Handle)
+}
+
+// Modify answers MODIFY_QP.
+func (qp *QP) Modify(attr QPAttr, mask AttrMask, call *Call) error {
+	from := qp.Attr.State
+	if mask&AttrState == 0 {
+		attr.State = from
+	}
+	if err := qp.checkMove(&attr, mask); err != nil {
+		return err
+	}
+	if err := qp.Codec.Modify(&attr, mask, call); err != nil {
+		return err
+	}
+	qp.Attr.apply(&attr, mask)
+	switch attr.State {
+	case StateReset:
+		qp.Attr, qp.fetched, qp.established = QPAttr{}, false, false
+	case StateErr:
+		qp.Fail()
+	default:
+		qp.Attr.State = attr.State
+		if from == StateRTS && attr.State == StateSQD {
+			qp.Attr.NotifyDrained = mask&AttrNotifyDrained != 0 && attr.NotifyDrained
+		}
+		qp.Kick()
+	}
+	return nil
+}
+
+func (qp *QP) checkMove(attr *QPAttr, mask AttrMask) error {
+	d := qp.Device
+	rule, ok := qpstate.Lookup(cgo.QPType(qp.Type), cgo.QPState(qp.Attr.State), cgo.QPState(attr.State))
+	if !ok || rule.Missing(cgo.QPAttrMask(mask))|rule.Illegal(cgo.QPAttrMask(mask)) != 0 {
+		return unix.EINVAL
+	}
+	for bit, bad := range map[AttrMask]bool{
+		AttrCurState:       attr.CurState != qp.Attr.State,
+		AttrPort:           attr.Port != 1,
+		AttrPKeyIndex:      attr.PKeyIndex >= PKeyTableLen,
+		AttrMTU:            attr.MTU < MTU256 || attr.MTU > MTU4096 || d.Config.LinkLayer == Ethernet && attr.MTU > d.Config.MTU,
+		AttrReadDepth:      int(attr.ReadDepth) > d.Model.Limits.ReadDepth,
+		AttrResponderDepth: int(attr.ResponderDepth) > d.Model.Limits.ReadDepth,
+	} {
+		if bad && mask&bit != 0 {
+			return unix.EINVAL
+		}
+	}
+	if mask&AttrPath != 0 {
+		_, err := d.resolve(&attr.Path)
+		return err
+	}
+	return nil
+}
+
+func (a *QPAttr) apply(b *QPAttr, mask AttrMask) {
+	setIf(mask&AttrAccess, &a.Access, b.Access)
+	setIf(mask&AttrPKeyIndex, &a.PKeyIndex, b.PKeyIndex)
+	setIf(mask&AttrPort, &a.Port, b.Port)
+	setIf(mask&AttrQKey, &a.QKey, b.QKey)
+	setIf(mask&AttrPath, &a.Path, b.Path)
+	setIf(mask&AttrMTU, &a.MTU, b.MTU)
+	setIf(mask&AttrTimeout, &a.Timeout, b.Timeout&31)
+	setIf(mask&AttrRetryCount, &a.RetryCount, b.RetryCount&7)
+	setIf(mask&AttrRNRRetry, &a.RNRRetry, b.RNRRetry&7)
+	setIf(mask&AttrRNRTimer, &a.RNRTimer, b.RNRTimer&31)
+	setIf(mask&AttrRecvPSN, &a.RecvPSN, b.RecvPSN&psnMask)
+	setIf(mask&AttrSendPSN, &a.SendPSN, b.SendPSN&psnMask)
+	setIf(mask&AttrReadDepth, &a.ReadDepth, b.ReadDepth)
+	setIf(mask&AttrResponderDepth, &a.ResponderDepth, b.ResponderDepth)
+	setIf(mask&AttrDestQPN, &a.DestQPN, b.DestQPN)
+}
+
+func setIf[T any](selected AttrMask, field *T, value T) {
+	if selected != 0 {
+		*field = value
+	}
+}
+
+// Draining reports whether the QP is in StateSQD with a request under way.
+func (qp *QP) Draining() bool { return qp.Attr.State == StateSQD && qp.fetched }
+
+// Kick tells the engine that the QP may have new work, to do or to flush.
+func (qp *QP) Kick() {
+	fabric.progress++
+	if !qp.busy {
+		qp.busy, qp.Device.busy = true, append(qp.Device.busy, qp)
+	}
+}
+
+// Fail moves the QP to StateErr.
+func (qp *QP) Fail() {
+	was := qp.Attr.State
+	qp.Attr.State = StateErr
+	qp.flush()
+	if qp.SRQ != nil && was != StateErr {
+		qp.Raise(EventLastWQE)
+	}
+}
+
+func (qp *QP) flush() {
+	fabric.progress++
+	qp.Codec.Flush()
+	qp.fetched = false
+}
+
+// FlushEach completes every announced send as flushed, starting with one that
+// was under way. In StateErr it does the same for the QP's own receives.
+func (qp *QP) FlushEach() {
+	for qp.fetched || qp.fetchSend() {
+		qp.completeSend(Completion{Status: StatusFlushed})
+	}
+	for qp.Attr.State == StateErr && qp.SRQ == nil && qp.fetchRecv() {
+		qp.completeRecv(Completion{Status: StatusFlushed})
+	}
+}
+
+// scratch holds what the one request in progress needs, so that nothing is allocated.
+var scratch struct {
+	recv       RecvWR
+	sges       [MaxSGEs]SGE
+	completion Completion
+	from, to   extents
+	header     extents
+	grh        [GRHSize]byte
+	small      [128]byte // a payload for a CQE
+	original   [8]byte   // what an atomic found
+}
+
+func (qp *QP) fetchSend() bool {
+	qp.wr = SendWR{SGEs: qp.wr.SGEs[:0], Inline: qp.wr.Inline[:0]}
+	qp.fetched, qp.waiting = qp.Codec.FetchSend(&qp.wr), StatusSuccess
+	return qp.fetched
+}
+
+func (qp *QP) completeSend(c Completion) {
+	fabric.progress++
+	qp.fetched, scratch.completion = false, c
+	qp.Codec.CompleteSend(&qp.wr, &scratch.completion)
+}
+
+func (qp *QP) fetchRecv() bool {
+	scratch.recv = RecvWR{SGEs: scratch.sges[:0]}
+	if qp.SRQ != nil {
+		return qp.SRQ.fetch(&scratch.recv)
+	}
+	return qp.Codec.FetchRecv(&scratch.recv)
+}
+
+func (qp *QP) completeRecv(c Completion) {
+	scratch.completion = c
+	qp.Codec.CompleteRecv(&scratch.recv, &scratch.completion)
+}
