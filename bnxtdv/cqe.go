@@ -40,11 +40,14 @@ const (
 	controlStatus      control = 0xff << controlStatusShift
 
 	// The flags of a receive.
-	fromSRQ     control = 1 << 16
-	withImm     control = 1 << 17
-	withInv     control = 1 << 18 // RC only
-	withWrite   control = 1 << 19 // RC only
-	plainRecvRC         = control(typeRC) << controlTypeShift
+	fromSRQ   control = 1 << 16
+	withImm   control = 1 << 17
+	withInv   control = 1 << 18 // RC only
+	withWrite control = 1 << 19 // RC only
+	// networkShift finds the two bits that give a UD receive's network header.
+	networkShift = 20
+
+	plainRecvRC = control(typeRC) << controlTypeShift
 )
 
 func (c control) kind() entryType { return entryType(c & controlType >> controlTypeShift) }
@@ -92,28 +95,32 @@ func (e *entry) length() uint32 {
 
 func (e *entry) sourceQP() uint32 { return e.tag>>tagSourceShift<<16 | uint32(e.receive().sourceLow) }
 
+// flags gives those of a successful receive.
+func (c control) flags() (flags ibv.WCFlags) {
+	kind := c.kind()
+	if kind != typeRC {
+		flags = ibv.WCGRH
+	}
+	if c&withImm != 0 && kind != typeRaw {
+		flags |= ibv.WCImm
+	} else if c&withInv != 0 && kind == typeRC {
+		flags |= ibv.WCInvalidated
+	}
+	return flags
+}
+
 // describe adds to wc what a successful receive's CQE says.
 func (e *entry) describe(wc *ibv.WC) {
 	c := e.control
-	wc.Len = e.length()
-	switch c.kind() {
-	case typeRaw:
-		wc.Flags = ibv.WCGRH
-		return
-	case typeUD:
-		wc.Flags, wc.SrcQP = ibv.WCGRH, e.sourceQP()
-		c &^= withInv | withWrite
+	wc.Len, wc.Flags = e.length(), c.flags()
+	if wc.Flags&(ibv.WCImm|ibv.WCInvalidated) != 0 {
+		wc.Imm = e.receive().imm
 	}
 	switch {
-	case c&withImm != 0:
-		wc.Flags |= ibv.WCImm
-		wc.Imm = e.receive().imm
-		if c&withWrite != 0 {
-			wc.Op = ibv.OpRecvWriteImm
-		}
-	case c&withInv != 0:
-		wc.Flags |= ibv.WCInvalidated
-		wc.Imm = e.receive().imm
+	case c.kind() == typeUD:
+		wc.SrcQP = e.sourceQP()
+	case c.kind() == typeRC && c&(withImm|withWrite) == withImm|withWrite:
+		wc.Op = ibv.OpRecvWriteImm
 	}
 }
 

@@ -32,11 +32,14 @@ import (
 // Driver is the data path, for [ibv.Direct] and [ibv.RequireDirect].
 var Driver ibv.Driver = direct.Export(family{})
 
-const pciVendor = 0x14e4
+const (
+	name      = "bnxtdv"
+	pciVendor = 0x14e4
+)
 
 type family struct{}
 
-func (family) Name() string { return "bnxtdv" }
+func (family) Name() string { return name }
 
 type device struct {
 	owned.Device

@@ -57,16 +57,14 @@ func (q *queue) enlist() {
 	list.wake()
 }
 
-// pollFlush goes on with a Poll that has filled n entries and found the ring dry.
-func (c *cq) pollFlush(wcs []ibv.WC, n int) (int, error) {
+// flushInto fills wcs from the list. The adapter wrote a queue's last CQEs
+// before it was listed, so it does nothing unless the ring is still dry.
+func (c *cq) flushInto(wcs []ibv.WC) (n int, dry bool) {
 	list := &c.flush
 	list.mu.Lock()
-	// The adapter wrote a queue's last CQEs before it was listed, but perhaps
-	// after the caller looked.
+	defer list.mu.Unlock()
 	if _, word := c.peek(); word&controlPhase == 0 {
-		list.mu.Unlock()
-		more, err := c.Poll(wcs[n:])
-		return n + more, err
+		return 0, false
 	}
 	for len(list.queues) > 0 && n < len(wcs) {
 		q := list.queues[0]
@@ -80,6 +78,5 @@ func (c *cq) pollFlush(wcs []ibv.WC, n int) (int, error) {
 		q.listed, list.queues[0], list.queues = false, nil, list.queues[1:]
 	}
 	list.pending.Store(len(list.queues) > 0)
-	list.mu.Unlock()
-	return n, nil
+	return n, true
 }

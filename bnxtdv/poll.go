@@ -54,10 +54,13 @@ func (c *cq) Poll(wcs []ibv.WC) (n int, err error) {
 	for n < len(wcs) {
 		e, word := c.peek()
 		if word&controlPhase != 0 {
-			if c.flush.pending.Load() {
-				return c.pollFlush(wcs, n)
+			if !c.flush.pending.Load() {
+				break
 			}
-			break
+			if flushed, dry := c.flushInto(wcs[n:]); dry {
+				return n + flushed, nil
+			}
+			continue
 		}
 		mmio.AfterOwner()
 		switch {

@@ -102,10 +102,14 @@ func readEntry(raw []byte) (e entry, ok bool) {
 	return e, len(raw) == entrySize
 }
 
-// network classifies the frame of a raw CQE, or gives 0.
+var datagramNetworks = [4]Network{0: RoCEv1, 2: RoCEv2IPv4, 3: RoCEv2IPv6}
+
+// network classifies the packet of a UD or raw CQE, or gives 0.
 func (e *entry) network() Network {
 	switch body := (*rawBody)(unsafe.Pointer(e)); {
-	case body.flags&rawProtocol != rawProtocolRoCE:
+	case e.control.kind() == typeUD:
+		return datagramNetworks[e.control>>networkShift&3]
+	case e.control.kind() != typeRaw || body.flags&rawProtocol != rawProtocolRoCE:
 		return 0
 	case body.flags2&rawChecksummed != rawChecksummed:
 		return RoCEv1
