@@ -1,0 +1,189 @@
+// Package conformance is one suite over the public API of package ibv. It runs
+// unchanged on every device and data path: a [Target] says which.
+//
+// Soft-RoCE shows that the suite expects the right things, a vendor's C provider
+// on a simulated adapter shows that the simulator speaks the real formats, and a
+// Go driver must then pass on the same adapter.
+//
+// No case is skipped. One that needs a [Feature] which the target lacks gives way
+// to a case that asserts the refusal, and one with a known [Fault] must fail in
+// the declared way. So a declaration that is wrong, or no longer true, fails.
+package conformance
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+// Target is a device and a data path.
+type Target struct {
+	// Device names a real device, or else Model a simulated one, such as "mlx5".
+	// Each case gets a simulated adapter of its own.
+	Device, Model string
+	// Options go to [ibv.Open]. Give a driver with [ibv.RequireDirect].
+	Options []ibv.Option
+	// Path is the [ibv.DataPath.Name] that the device and every queue must report.
+	Path string
+	// SingleOwner makes every queue single-owner. The cases that share a queue
+	// between goroutines are left to the target without it.
+	SingleOwner bool
+
+	// Lacks gives the justification of each feature that the target refuses.
+	Lacks map[Feature]string
+	// Probe finds the lacks of an unknown adapter by trying, and logs them.
+	Probe bool
+	// Faults lists what the provider or the kernel is known to get wrong.
+	Faults []Fault
+}
+
+// Fault is a case that fails through no fault of this module.
+type Fault struct {
+	// Case is the subtest's name, such as "status/short_receive".
+	Case string
+	// Symptom is a part of the failure's text. Any other failure counts.
+	Symptom string
+	// Why names the code that is at fault.
+	Why string
+	// Sometimes lets the case pass too, for a fault that depends on timing or on a version.
+	Sometimes bool
+}
+
+// trait limits a case to some targets.
+type trait uint8
+
+const (
+	shared    trait = 1 << iota // goroutines share a queue
+	simulated                   // it controls the adapter, or is too slow for an emulated guest
+	direct                      // it is about a driver
+)
+
+type testCase struct {
+	name  string
+	run   func(*env)
+	needs []Feature
+	only  trait
+}
+
+func test(name string, run func(*env), needs ...Feature) testCase {
+	return testCase{name: name, run: run, needs: needs}
+}
+
+func (c testCase) when(only trait) testCase {
+	c.only = only
+	return c
+}
+
+// each makes a case for each transport.
+func each(name string, run func(*env, ibv.Transport), transports []ibv.Transport, needs ...Feature) (cases []testCase) {
+	for _, tr := range transports {
+		c := test(fmt.Sprintf("%s_%v", name, tr), func(e *env) { run(e, tr) }, needs...)
+		if tr == ibv.UC {
+			c.needs = append(slices.Clone(needs), UC)
+		}
+		cases = append(cases, c)
+	}
+	return cases
+}
+
+var (
+	transports = []ibv.Transport{ibv.RC, ibv.UC, ibv.UD}
+	connected  = transports[:2]
+)
+
+func suite() (cases []testCase) {
+	for _, group := range []struct {
+		name  string
+		cases []testCase
+	}{
+		{"work", workCases()}, {"status", statusCases()},
+	} {
+		for _, c := range group.cases {
+			c.name = group.name + "/" + c.name
+			cases = append(cases, c)
+		}
+	}
+	return cases
+}
+
+// Run runs the suite, with a subtest for each case. Some cases count the
+// process's threads and mappings, so no other test may run meanwhile.
+func Run(t *testing.T, target Target) {
+	cases := suite()
+	require.NoError(t, target.check(cases))
+	if target.Probe {
+		target.Lacks = probeLacks(t, target)
+	}
+	for _, f := range slices.Sorted(maps.Keys(target.Lacks)) {
+		cases = append(cases, test("lacks/"+string(f), func(e *env) { refuses(e, f) }))
+	}
+	for _, c := range cases {
+		if target.takes(c) {
+			t.Run(c.name, func(t *testing.T) { target.judge(t, c) })
+		}
+	}
+}
+
+func (target Target) check(cases []testCase) error {
+	if (target.Device == "") == (target.Model == "") || target.Path == "" {
+		return fmt.Errorf("a target needs a Path, and either a Device or a Model")
+	}
+	for f, why := range target.Lacks {
+		if probes[f].try == nil || why == "" {
+			return fmt.Errorf("the lack of %q must name a Feature and have a justification", f)
+		}
+	}
+	for _, f := range target.Faults {
+		if f.Symptom == "" || f.Why == "" || !slices.ContainsFunc(cases, func(c testCase) bool { return c.name == f.Case }) {
+			return fmt.Errorf("the fault in %q must name a case, and have a Symptom and a Why", f.Case)
+		}
+	}
+	return nil
+}
+
+func (target Target) has(f Feature) bool { return target.Lacks[f] == "" }
+
+func (target Target) takes(c testCase) bool {
+	switch {
+	case c.only&shared != 0 && target.SingleOwner,
+		c.only&simulated != 0 && target.Model == "",
+		c.only&direct != 0 && target.Path == "cgo":
+		return false
+	}
+	return !slices.ContainsFunc(c.needs, func(f Feature) bool { return !target.has(f) })
+}
+
+// How long a case waits for one thing. A known fault may be that it never comes.
+const (
+	patience      = 20 * time.Second
+	faultPatience = 500 * time.Millisecond
+)
+
+func (target Target) judge(t *testing.T, c testCase) {
+	at := slices.IndexFunc(target.Faults, func(f Fault) bool { return f.Case == c.name })
+	if at < 0 {
+		if failure := attempt(t, target, patience, c.run); failure != "" {
+			t.Error(failure)
+		}
+		return
+	}
+	fault, wait := target.Faults[at], patience
+	if strings.Contains(fault.Symptom, timedOut) {
+		wait = faultPatience
+	}
+	switch failure := attempt(t, target, wait, c.run); {
+	case strings.Contains(failure, fault.Symptom):
+		t.Log("known fault:", fault.Why)
+	case failure != "":
+		t.Errorf("the declared symptom is %q, but the failure is:\n%s", fault.Symptom, failure)
+	case !fault.Sometimes:
+		t.Errorf("the case passes, but is declared to fail: %s", fault.Why)
+	}
+}

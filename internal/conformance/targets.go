@@ -1,0 +1,30 @@
+package conformance
+
+// SoftRoCE is a Soft-RoCE device under libibverbs. For a driver, set Options and Path.
+func SoftRoCE(device string) Target {
+	return Target{
+		Device: device, Path: "cgo",
+		Lacks: map[Feature]string{
+			Moderation:    "the kernel's rxe has no modify_cq",
+			Timestamps:    "the kernel's rxe reports no completion_timestamp_mask",
+			WallClock:     "the kernel's rxe reports no completion_timestamp_mask",
+			IgnoreOverrun: "the kernel's rxe_create_cq refuses every flag",
+			Reregister:    "the provider has no rereg_mr",
+			OnDemand:      "the kernel's rxe reports no on-demand paging",
+			DMABuf:        "the provider has no reg_dmabuf_mr",
+		},
+		Faults: []Fault{
+			{Case: "status/bad_lkey_RC", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
+			{Case: "status/bad_lkey_UC", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
+			{Case: "status/bad_lkey_UD", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
+			{Case: "status/bad_receive_lkey", Symptom: "got receive: local QP operation error", Why: rxeMalformed},
+			{Case: "status/short_receive", Symptom: "got send: remote operation error", Why: rxeMalformed, Sometimes: true},
+			{Case: "status/flush_later_receives", Symptom: timedOut, Why: "a receive has no doorbell, so the kernel never sees one posted in error"},
+		},
+	}
+}
+
+const (
+	rxeHidesLocalErrors = "rxe_requester stops the QP before rxe_completer runs, which then flushes the failed request too"
+	rxeMalformed        = "the kernel's send_data_in calls every receive that it cannot fill a malformed WQE"
+)
