@@ -52,8 +52,14 @@ func (cq *completionQueue) ready() int {
 	return int(count)
 }
 
-// commit gives the entries that have been read back to the kernel.
-func (cq *completionQueue) commit() { mmio.Release32(&cq.ring.shared.Consumer, cq.ring.next) }
+// take consumes an entry that is ready. It is valid until the next take, for the
+// kernel never writes the place before our index. The index moves before the
+// request is retired, or its successor could overrun a CQ of the exact size.
+func (cq *completionQueue) take() *entry {
+	e := (*entry)(cq.ring.advance())
+	mmio.Release32(&cq.ring.shared.Consumer, cq.ring.next)
+	return e
+}
 
 func (cq *completionQueue) Poll(wcs []ibv.WC) (int, error) {
 	wcs = wcs[:min(len(wcs), cq.ready())]
@@ -61,11 +67,8 @@ func (cq *completionQueue) Poll(wcs []ibv.WC) (int, error) {
 		return 0, cq.stranded
 	}
 	for i := range wcs {
-		// Once a request is retired, another can take its place and complete. The
-		// entry goes back first, or a CQ as deep as its queues could overrun.
-		e := *(*entry)(cq.ring.advance())
-		cq.commit()
-		qp, slot, err := cq.retire(&e)
+		e := cq.take()
+		qp, slot, err := cq.retire(e)
 		if err != nil {
 			return i, err
 		}

@@ -34,8 +34,6 @@ func (cq *completionQueue) retire(e *entry) (*queuePair, driver.Slot, error) {
 	switch id := e.ID; {
 	case qp == nil:
 		return nil, driver.Slot{}, e.malformed("unknown QP")
-	case e.Status > uint32(ibv.StatusGeneral):
-		return nil, driver.Slot{}, e.malformed("unknown status")
 	case id.queue == sendQueue && qp.sendCQ == cq && qp.sends.Outstanding(id.seq):
 		return qp, qp.sends.Retire(id.seq), nil
 	case qp.recvCQ != cq:
@@ -53,8 +51,13 @@ func (e *entry) malformed(why string) error {
 	return fmt.Errorf("%w: %s: %s", driver.ErrBadCompletion, why, e)
 }
 
+// status counts a number that it does not know as a failure all the same.
+func (e *entry) status() ibv.Status { return ibv.Status(min(e.Status, uint32(ibv.StatusGeneral))) }
+
 // received reports whether e is a receive that succeeded.
 func (e *entry) received() bool { return e.Status == 0 && e.ID.queue != sendQueue }
+
+func (e *entry) flags() ibv.WCFlags { return ibv.WCFlags(e.Flags) & (ibv.WCImm | ibv.WCInvalidated) }
 
 func (e *entry) imm() uint32 {
 	switch {
@@ -67,11 +70,11 @@ func (e *entry) imm() uint32 {
 }
 
 func (e *entry) decode(wc *ibv.WC, qp *queuePair, slot driver.Slot) {
-	*wc = ibv.WC{ID: slot.ID, QP: qp.owner, Len: slot.Len, Op: ibv.Op(slot.Op), Status: ibv.Status(e.Status)}
+	*wc = ibv.WC{ID: slot.ID, QP: qp.owner, Len: slot.Len, Op: ibv.Op(slot.Op), Status: e.status()}
 	if !e.received() {
 		return
 	}
-	wc.Len, wc.Imm, wc.Flags = e.Len, e.imm(), ibv.WCFlags(e.Flags)&(ibv.WCImm|ibv.WCInvalidated)
+	wc.Len, wc.Imm, wc.Flags = e.Len, e.imm(), e.flags()
 	if e.Opcode == cgo.WCRecvRDMAWithImm {
 		wc.Op = ibv.OpRecvWriteImm
 	}

@@ -25,6 +25,7 @@ import (
 var Driver = direct.Export(family{})
 
 const (
+	name = "rxedv"
 	// vendorID is what Soft-RoCE reports in place of a maker.
 	vendorID   = 0xffffff
 	abiVersion = 2
@@ -32,7 +33,7 @@ const (
 
 type family struct{}
 
-func (family) Name() string { return "rxedv" }
+func (family) Name() string { return name }
 
 func (family) Attach(ctx driver.Context) (direct.Device, error) {
 	if ctx.VendorID != vendorID {
