@@ -10,11 +10,11 @@ import "github.com/goibv/goibv/internal/driver"
 // can go on; or [ErrOverrun] or [ErrDeviceLost] once all has been read; or
 // [os.ErrClosed].
 func (cq *CQ) Poll(wcs []WC) (n int, err error) {
-	wcs = driver.Hide(wcs)
-	if cq.shared || cq.flags.Load() != 0 || len(wcs) == 0 {
-		return cq.pollLocked(wcs)
+	hidden := driver.Hide(wcs)
+	if cq.shared || cq.flags.Load() != 0 || len(hidden) == 0 {
+		return cq.pollLocked(hidden)
 	}
-	n, err = cq.ring.Poll(wcs)
+	n, err = cq.ring.Poll(hidden)
 	driver.Completed()
 	if err != nil {
 		err = cq.fail("poll", err)

@@ -66,12 +66,12 @@ func (qp *QP) recvAsList(id uint64, buf Buffer) error {
 // the number that were posted; if that is not all, the error says what was wrong
 // with the next. [ErrQueueFull] passes once completions have been polled.
 func (qp *QP) PostSend(wrs []SendWR) (int, error) {
-	wrs = driver.Hide(wrs)
+	hidden := driver.Hide(wrs)
 	if !qp.sq.shared {
-		return qp.postSend(wrs)
+		return qp.postSend(hidden)
 	}
 	qp.sq.mu.Lock()
-	n, err := qp.postSend(wrs)
+	n, err := qp.postSend(hidden)
 	qp.sq.mu.Unlock()
 	return n, err
 }
@@ -128,12 +128,12 @@ func (qp *QP) admitSends(wrs []SendWR) (int, error) {
 
 // PostRecv posts receives in the manner of [QP.PostSend] (ibv_post_recv).
 func (qp *QP) PostRecv(wrs []RecvWR) (int, error) {
-	wrs = driver.Hide(wrs)
+	hidden := driver.Hide(wrs)
 	if !qp.rq.shared {
-		return qp.postRecv(wrs)
+		return qp.postRecv(hidden)
 	}
 	qp.rq.mu.Lock()
-	n, err := qp.postRecv(wrs)
+	n, err := qp.postRecv(hidden)
 	qp.rq.mu.Unlock()
 	return n, err
 }

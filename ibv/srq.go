@@ -73,7 +73,7 @@ func (srq *SRQ) Recv(id uint64, buf Buffer) error {
 
 // PostRecv posts receives in the manner of [QP.PostSend] (ibv_post_srq_recv).
 func (srq *SRQ) PostRecv(wrs []RecvWR) (int, error) {
-	wrs = driver.Hide(wrs)
+	hidden := driver.Hide(wrs)
 	if srq.shared {
 		srq.mu.Lock()
 		defer srq.mu.Unlock()
@@ -81,11 +81,11 @@ func (srq *SRQ) PostRecv(wrs []RecvWR) (int, error) {
 	if gate := srq.gate.Load(); gate != 0 {
 		return 0, srq.fail("post receive", gateError(gate))
 	}
-	n, err := srq.checkRecvs(wrs)
+	n, err := srq.checkRecvs(hidden)
 	if n > 0 {
 		driver.Posting()
 		var refusal error
-		switch n, refusal = srq.ring.PostRecv(wrs[:n]); {
+		switch n, refusal = srq.ring.PostRecv(hidden[:n]); {
 		case refusal == nil:
 		case errors.Is(refusal, ErrQueueFull):
 			return n, srq.full

@@ -12,22 +12,22 @@ import (
 // It returns ctx.Err() when ctx ends and nothing is ready, and [os.ErrClosed]
 // on Close. Arming the queue and acknowledging its events are done for you.
 func (cq *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
-	wcs = driver.Hide(wcs)
-	if len(wcs) == 0 {
+	hidden := driver.Hide(wcs)
+	if len(hidden) == 0 {
 		return 0, cq.fail("wait", invalidf("there is no room for a completion"))
 	}
 	// Even a single owner locks here, so that it counts as idle.
-	n, err := cq.pollLocked(wcs)
+	n, err := cq.pollLocked(hidden)
 	if n == 0 && err == nil && cq.cfg.Spin > 0 {
 		for start := time.Now(); n == 0 && err == nil && ctx.Err() == nil && time.Since(start) < cq.cfg.Spin; {
-			n, err = cq.pollLocked(wcs)
+			n, err = cq.pollLocked(hidden)
 		}
 	}
 	if n > 0 || err != nil {
 		return n, err
 	}
 	cq.waiters.Add(1)
-	n, err = cq.park(ctx, wcs)
+	n, err = cq.park(ctx, hidden)
 	// The queue may be unarmed now, or hold more: another waiter must look.
 	if cq.waiters.Add(-1) > 0 {
 		cq.bell.ring()

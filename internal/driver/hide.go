@@ -9,6 +9,9 @@ import "unsafe"
 // sound because the result is an ordinary slice again, which the runtime adjusts
 // when the stack moves, and because no driver keeps it past the call. In
 // between there is no call, so the stack cannot move.
+//
+// Give the result a variable of its own: the analysis ignores the order of
+// statements, so after s = Hide(s) the argument escapes with s.
 func Hide[T any](s []T) []T {
 	type header struct {
 		data     uintptr
