@@ -33,7 +33,10 @@ func NewView(cq *ibv.CQ) (*View, error) {
 // Each step consumes one completion, the step that breaks included. Its CQE is
 // valid until the step ends. The body may post, but must not call the CQ's
 // methods, nor create, reset, drain or close one of its QPs.
-func (v *View) All() iter.Seq[*CQE] { return v.each }
+func (v *View) All() iter.Seq[*CQE] {
+	// Unlike a method value, a literal is inlined, which keeps the body off the heap.
+	return func(yield func(*CQE) bool) { v.each(yield) }
+}
 
 func (v *View) each(yield func(*CQE) bool) {
 	if !direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {
