@@ -1,0 +1,14 @@
+package pingpong
+
+import "golang.org/x/sys/unix"
+
+// yieldCPU lets another thread have this core. A software device, or a peer on
+// the same host, may be waiting for it.
+func yieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// memlockLimit is the most bytes that may be registered, if there is a limit.
+func memlockLimit() (bytes uint64, limited bool) {
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
+	return limit.Cur, err == nil && limit.Cur != unix.RLIM_INFINITY
+}

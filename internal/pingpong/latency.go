@@ -1,0 +1,180 @@
+package pingpong
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+// lane is one QP's share of a ping-pong.
+type lane struct {
+	// A lane sends when it has the turn and its last send has completed.
+	turn, sending bool
+	// out and in number the next message each way.
+	out, in int
+	// since is when the round trip began. A server's first has no beginning.
+	since time.Duration
+	begun bool
+}
+
+// firstMessage starts each lane and direction at its own place in the pattern,
+// so that a message that goes astray does not pass the check.
+func firstMessage(lane int, client bool) int {
+	if client {
+		return 2 * lane
+	}
+	return 2*lane + period/2
+}
+
+// pingPong bounces sends between the ends. The QPs share the count of
+// iterations. Unlike ibv_srq_pingpong it never sends more than that, which a
+// peer that does still accepts.
+func (e *end) pingPong(ctx context.Context, size int) error {
+	lanes, wr := make([]lane, len(e.qps)), [1]ibv.SendWR{e.request(size)}
+	plain := wr[0].Flags == 0 && e.transport != ud
+	var posted, sent, received int
+	serve := func(i int) (err error) {
+		l := &lanes[i]
+		if !l.turn || l.sending || posted == e.iters {
+			return nil
+		}
+		if e.mem.changing {
+			wr[0].Buf = e.mem.message(size, l.out)
+		}
+		l.turn, l.sending, l.out, posted = false, true, l.out+1, posted+1
+		if plain {
+			return e.qps[i].Send(0, wr[0].Buf)
+		}
+		_, err = e.qps[i].PostSend(wr[:])
+		return err
+	}
+	// With receives to spare, the answer goes out before the bookkeeping.
+	spare := e.receives > 2*len(lanes)
+	m, warmUp := e.meter, e.test != "" && e.iters > 1
+
+	m.start()
+	for i := range lanes {
+		lanes[i] = lane{turn: e.client, begun: e.client, out: firstMessage(i, e.client), in: firstMessage(i, !e.client)}
+		if err := serve(i); err != nil {
+			return err
+		}
+	}
+	for sent < e.iters || received < e.iters {
+		wcs, err := e.completions(ctx)
+		if err != nil {
+			return err
+		}
+		for k := range wcs {
+			wc := &wcs[k]
+			i := int(wc.QP.ID())
+			l := &lanes[i]
+			if !wc.Op.IsRecv() {
+				l.sending, sent = false, sent+1
+				if err := serve(i); err != nil {
+					return err
+				}
+				continue
+			}
+			if l.turn = true; spare {
+				if err := serve(i); err != nil {
+					return err
+				}
+			}
+			if err := e.take(wc, size, l.in); err != nil {
+				return err
+			}
+			if err := serve(i); err != nil {
+				return err
+			}
+			now := m.now()
+			if received++; warmUp && received == 1 {
+				m.discard(now)
+			} else if l.begun && received <= e.iters {
+				m.record(now - l.since)
+			}
+			l.since, l.begun, l.in = now, true, l.in+1
+			m.advance(min(received, e.iters))
+			if e.timestamps {
+				m.cycles.add(wc.Timestamp)
+			}
+		}
+	}
+	return nil
+}
+
+// writePingPong bounces writes, starting from the server. Each ends in the low
+// byte of its number, counted from 1, which the other side watches for.
+func (e *end) writePingPong(ctx context.Context, size int) error {
+	wr, m := [1]ibv.SendWR{e.request(size)}, e.meter
+	out := wr[0].Buf.Bytes()
+	var since time.Duration
+	write := func(n int) error {
+		if e.check {
+			copy(out, e.mem.expected(size, n+firstMessage(0, e.client)))
+		}
+		out[size-1] = byte(n)
+		if _, err := e.qps[0].PostSend(wr[:]); err != nil {
+			return err
+		}
+		_, err := e.completions(ctx)
+		return err
+	}
+
+	m.start()
+	for n := 1; n <= e.iters; n++ {
+		if !e.client {
+			if err := write(n); err != nil {
+				return err
+			}
+		}
+		if err := e.awaitWrite(ctx, size, n); err != nil {
+			return err
+		}
+		now := m.now()
+		if n == 1 && e.iters > 1 {
+			m.discard(now)
+		} else {
+			m.record(now - since)
+		}
+		since = now
+		m.advance(n)
+		if e.client {
+			if err := write(n); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// settleTime is how long after its last byte the rest of a write may land.
+// Nothing promises that they land in order, and a software device can be
+// preempted between them.
+const settleTime = 2 * time.Second
+
+func (e *end) awaitWrite(ctx context.Context, size, n int) error {
+	in := e.mem.slots[0].Bytes()[:size]
+	for spins := 1; peek(&in[size-1]) != byte(n); spins++ {
+		if err := pause(ctx, spins); err != nil {
+			return err
+		}
+	}
+	if !e.check {
+		return nil
+	}
+	body, message := in[:size-1], n+firstMessage(0, !e.client)
+	for began := e.meter.now(); !bytes.Equal(body, e.mem.expected(size-1, message)); yieldCPU() {
+		if e.meter.now()-began > settleTime || ctx.Err() != nil {
+			break
+		}
+	}
+	return e.mem.verify(body, size-1, message)
+}
+
+// peek reads a byte that the adapter writes, afresh on every call.
+//
+//go:noinline
+//go:norace
+func peek(b *byte) byte { return *b }
