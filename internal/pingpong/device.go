@@ -6,11 +6,12 @@ import (
 
 	"github.com/goibv/goibv/bnxtdv"
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/mlx5dv"
 	"github.com/goibv/goibv/mthcadv"
 	"github.com/goibv/goibv/rxedv"
 )
 
-var drivers = []ibv.Driver{bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
+var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
 
 // model names a simulated adapter.
 type model string
@@ -37,6 +38,13 @@ func suggestSimulator(err error, o *options) error {
 
 // checkDevice refuses the settings that the device or the port cannot carry.
 func checkDevice(o *options, attr ibv.DeviceAttr, port ibv.PortAttr) error {
+	rxLimit := attr.MaxQPDepth
+	if o.transport == srq {
+		rxLimit = attr.MaxSRQDepth
+	}
+	// One CQ serves both directions.
+	rxLimit = min(rxLimit, attr.MaxCQEntries-o.numQPs)
+	txLimit := min(attr.MaxQPDepth, attr.MaxCQEntries-o.rxDepth)
 	switch {
 	case port.State != ibv.PortActive:
 		return fmt.Errorf("port %d is %v: check the link, and on InfiniBand the subnet manager", port.Num, port.State)
@@ -48,12 +56,10 @@ func checkDevice(o *options, attr ibv.DeviceAttr, port ibv.PortAttr) error {
 		return fmt.Errorf("-s %d is past port %d's longest message of %d bytes", o.size, port.Num, port.MaxMessage)
 	case o.transport == srq && attr.MaxSRQs == 0:
 		return errors.New("--transport srq needs shared receive queues, which the device lacks")
-	case o.transport == srq && o.rxDepth > attr.MaxSRQDepth:
-		return fmt.Errorf("-r %d is past the device's limit of %d", o.rxDepth, attr.MaxSRQDepth)
-	case o.transport != srq && o.rxDepth > attr.MaxQPDepth:
-		return fmt.Errorf("-r %d is past the device's limit of %d", o.rxDepth, attr.MaxQPDepth)
-	case o.txDepth > attr.MaxQPDepth:
-		return fmt.Errorf("--tx-depth %d is past the device's limit of %d", o.txDepth, attr.MaxQPDepth)
+	case o.rxDepth > rxLimit:
+		return fmt.Errorf("-r %d is past the device's limit of %d", o.rxDepth, rxLimit)
+	case o.txDepth > txLimit:
+		return fmt.Errorf("--tx-depth %d is past the device's limit of %d", o.txDepth, txLimit)
 	case o.timestamps && attr.TimestampMask == 0:
 		return errors.New("-t needs completion timestamps, which the device lacks")
 	case o.onDemand && !pagesOnDemand(o, attr):

@@ -101,7 +101,7 @@ func (e *end) enlarge(page int) (err error) {
 }
 
 func (e *end) createQueues() (err error) {
-	cqConfig := ibv.CQConfig{Entries: e.receives + e.window*e.numQPs + 1, SingleOwner: true}
+	cqConfig := ibv.CQConfig{Entries: e.receives + e.window*e.numQPs, SingleOwner: true}
 	if e.timestamps {
 		cqConfig.Clock = ibv.DeviceClock
 	}
@@ -223,6 +223,7 @@ func pause(ctx context.Context, spins int) error {
 
 var statusCauses = map[ibv.Status]string{
 	ibv.StatusLocalLength:          "the peer's messages are longer: give both ends the same -s and -m",
+	ibv.StatusLocalQPOperation:     "the message does not fit its request: give both ends the same -s and -m",
 	ibv.StatusRemoteInvalidRequest: "the peer refused the message: give both ends the same -s and -m",
 	ibv.StatusRemoteOperation:      "the peer could not take the message: give both ends the same -s and -m",
 	ibv.StatusRemoteAccess:         "the peer's buffer is too small or closed to this test: give both ends the same test and -s",

@@ -222,8 +222,8 @@ func TestGuestMismatches(t *testing.T) {
 		cause          string // as the server gives it
 	}{
 		{"no GID", ours(""), theirs("ibv_rc_pingpong"), "the peer sent no GID.*give it -g"},
-		{"longer messages", ours("-s 100"), ours("-s 200 --timeout 3"), "same -s"},
-		{"unchecked client", ours("-c"), ours("--timeout 1"), "invalid data in page 0: byte 0 is 0x7b, not 0x00: give the client -c"},
+		{"longer messages", ours("-s 100"), ours("-s 200"), "same -s"},
+		{"unchecked client", ours("-c"), ours(""), "invalid data in page 0: byte 0 is 0x7b, not 0x00: give the client -c"},
 		{"fewer iterations", ours("-n 20 --timeout 3"), ours("-n 10"), "no progress for 3s: stopped at 10 of 20"},
 		{"other -q", ours("--transport srq -q 2"), ours("--transport srq -q 3"), "the peer has 3 QPs and this end 2"},
 		{"perftest client", ours(""), theirs("ib_send_lat -x 1 -F"), "if it runs perftest, give --test"},
@@ -231,7 +231,10 @@ func TestGuestMismatches(t *testing.T) {
 		{"other test", ours("--test send_bw"), ours("--test read_bw"), "the peer runs --test read_bw -s 65536, and this end --test send_bw"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			served, _ := meet(t, c.server, c.client)
+			clientCtx, stopClient := context.WithCancel(t.Context())
+			served, _ := meet(t,
+				func(ctx context.Context, role string) outcome { defer stopClient(); return c.server(ctx, role) },
+				func(_ context.Context, role string) outcome { return c.client(clientCtx, role) })
 			served.failed(t, exitFailed, c.cause)
 		})
 	}

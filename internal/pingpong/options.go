@@ -72,7 +72,7 @@ type options struct {
 // stockFlags are the long flags of the C programs, which getopt lets one shorten.
 var stockFlags = []string{
 	"port", "ib-dev", "ib-port", "size", "mtu", "rx-depth", "iters", "sl", "events", "gid-idx", "num-qp",
-	"odp", "iodp", "prefetch", "ts", "chk", "dm", "new_send", "allow-cc-unprotected",
+	"odp", "iodp", "prefetch", "ts", "chk", "dm", "new_send",
 }
 
 func expandFlag(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -1,0 +1,113 @@
+package pingpong
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func parse(t *testing.T, args string) *options {
+	t.Helper()
+	o, err := parseOptions(strings.Fields(args))
+	require.NoError(t, err, args)
+	return o
+}
+
+func TestSpellings(t *testing.T) {
+	for args, want := range map[string]int{
+		"-s 4096": 4096, "-s4096": 4096, "-es 0x1000": 4096, "--size=010000": 4096, "--si 0X1B": 27, "-s +7": 7, "-s 0": 0,
+		"-s 64K": 65536, "-s 64kb": 65536, "-s 1M": 1 << 20, "-s 1MiB": 1 << 20, "-s 1.5k": 1536, "-s 1G": 1 << 30, "-s 12B": 12,
+		"host -s 1e3": 1000,
+	} {
+		assert.Equal(t, want, parse(t, args).size, args)
+	}
+	for text, want := range map[string]time.Duration{"30": 30 * time.Second, "0.5": time.Second / 2, "2m": 2 * time.Minute, "0": 0} {
+		assert.Equal(t, span(want), parse(t, "--timeout "+text).timeout)
+	}
+	assert.Equal(t, writeBW, parse(t, "--test Write-BW").test)
+	assert.Equal(t, "::1", parse(t, "[::1]").host)
+}
+
+func TestStockFlags(t *testing.T) {
+	for _, args := range []string{
+		"-p 1 -d x -i 2 -s 3 -m 512 -r 5 -n 6 -l 7 -g 8 -q 4 -e -o -P -t -c -N",
+		"--port=1 --ib-dev=x --ib-port=2 --size=3 --mtu=512 --rx-depth=5 --iters=6 --sl=7 --gid-idx=8 --num-qp=4 --events --odp --prefetch --ts --chk --new_send",
+	} {
+		o := parse(t, "--transport srq "+args)
+		assert.Equal(t, []int{1, 2, 3, 512, 5, 6, 7, 8, 4}, []int{o.tcpPort, o.ibPort, o.size, o.mtu, o.rxDepth, o.iters, o.serviceLevel, o.gidIndex, o.numQPs})
+		assert.Equal(t, "x", o.device)
+		assert.True(t, o.events && o.onDemand && o.prefetch && o.timestamps && o.check)
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	for args, want := range map[string][]int{
+		"":                {4096, 1000, 1024, 1, 500, 1},
+		"--transport ud":  {1024, 1000, 0, 1, 500, 1},
+		"--transport srq": {4096, 1000, 1024, 16, 500, 1},
+		"--test read_lat": {2, 1000, 0, 1, 512, 1},
+		"--test send_bw":  {65536, 1000, 0, 1, 512, 128},
+		"--test write_bw": {65536, 5000, 0, 1, 512, 128},
+	} {
+		o := parse(t, args)
+		assert.Equal(t, want, []int{o.size, o.iters, o.mtu, o.numQPs, o.rxDepth, o.txDepth}, args)
+	}
+	assert.Len(t, parse(t, "--test send_bw -a").sizes(), 23)
+	assert.Equal(t, []int{2, 4, 8}, parse(t, "--test send_bw -a -s 15").sizes())
+}
+
+func TestBadFlags(t *testing.T) {
+	for args, cause := range map[string]string{
+		"--bogus":                    "unknown flag: --bogus",
+		"--ib 1":                     "unknown flag: --ib",
+		"-s":                         "needs an argument",
+		"-s 4x":                      "want a size such as",
+		"-s 2G":                      "from 0 to 1073741824",
+		"-s -1":                      "from 0 to",
+		"-s 1.5":                     "whole number",
+		"-n 0":                       "from 1 to",
+		"-n nan":                     "whole number",
+		"-n 1e99":                    "from 1 to",
+		"-p 65536":                   "from 1 to 65535",
+		"-m 1500":                    "-m must be 256, 512",
+		"--timeout -1":               "want a time",
+		"--transport xrc":            "want rc, uc, ud or srq",
+		"--path fast":                "want auto, cgo or direct",
+		"a b":                        "at most one host",
+		"--loopback a":               "takes no host",
+		"-j":                         "device memory",
+		"-O":                         "implicit on-demand paging",
+		"-P":                         "-P needs -o",
+		"-a":                         "-a needs --test",
+		"-q 2":                       "-q needs --transport srq",
+		"--transport srq -r 4":       "-r must be at least -q",
+		"--transport ud -m 1024":     "ud takes no -m",
+		"--test send_bw -t 64":       "the queue depth is --tx-depth",
+		"--test write_lat -e":        "no event",
+		"--test send_bw -s 0":        "at least 1",
+		"--tx-depth 2":               "needs a bandwidth test",
+		"--test send_bw --transport": "needs an argument",
+	} {
+		t.Run(args, func(t *testing.T) {
+			_, err := parseOptions(strings.Fields(args))
+			require.ErrorContains(t, err, cause)
+			runTool(t.Context(), args).failed(t, exitUsage, "see --help")
+		})
+	}
+}
+
+func TestHelpAndVersion(t *testing.T) {
+	help := runTool(t.Context(), "--help")
+	assert.Equal(t, exitOK, help.status)
+	_, examples, _ := strings.Cut(help.stdout, "Examples:\n")
+	examples, _, _ = strings.Cut(examples, "\n\n")
+	require.NotEmpty(t, examples)
+	for line := range strings.Lines(examples) {
+		command, _, _ := strings.Cut(strings.TrimPrefix(line, "  "+program), "  ")
+		parse(t, command)
+	}
+	assert.Regexp(t, `^ibv-pingpong \S+, go`, runTool(t.Context(), "--version").stdout)
+}
