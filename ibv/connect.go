@@ -59,7 +59,8 @@ func retryCount(field string, count, byDefault int) (uint8, error) {
 	return uint8(cmp.Or(count, byDefault)), within(field, count, 7, "the most")
 }
 
-func (c ConnectConfig) attr() (a QPAttr, err error) {
+// Attr gives the four settings, defaults included, as [QP.Modify] takes them.
+func (c ConnectConfig) Attr() (a QPAttr, err error) {
 	var errs [4]error
 	a.Timeout, errs[0] = timeoutCode(cmp.Or(c.Timeout, 67*time.Millisecond))
 	a.RNRTimer, errs[1] = rnrCode(cmp.Or(c.RNRDelay, 640*time.Microsecond))
@@ -102,7 +103,7 @@ func (qp *QP) endpoint() (Endpoint, PortAttr, error) {
 // packet is exchanged, so the peer must have connected too before you send.
 func (qp *QP) Connect(peer Endpoint, cfg ConnectConfig) error {
 	return qp.change("connect", func() error {
-		attr, err := cfg.attr()
+		attr, err := cfg.Attr()
 		if err := firstError(err, peer.check(), qp.checkConnect(peer)); err != nil {
 			return err
 		}

@@ -200,14 +200,14 @@ func TestConnectConfig(t *testing.T) {
 		{ConnectConfig{RNRDelay: 491520 * us}, QPAttr{Timeout: 14, Retries: 6, RNRTimer: 31, RNRRetries: 7}},
 		{ConnectConfig{RNRDelay: 655360 * us}, QPAttr{Timeout: 14, Retries: 6, RNRTimer: 0, RNRRetries: 7}},
 	} {
-		got, err := c.cfg.attr()
+		got, err := c.cfg.Attr()
 		require.NoError(t, err)
 		assert.Equal(t, c.want, got)
 	}
 	for field, cfg := range map[string]ConnectConfig{
 		"Timeout": {Timeout: -1}, "RNRDelay": {RNRDelay: time.Second}, "Retries": {Retries: 8}, "RNRRetries": {RNRRetries: -2},
 	} {
-		_, err := cfg.attr()
+		_, err := cfg.Attr()
 		assert.ErrorContains(t, err, field+" is")
 	}
 }

@@ -51,6 +51,15 @@ func (s *source[E]) Stop() {
 	_ = s.file.Close() // fails only the second time
 }
 
+// Watcher yields the events of a descriptor that a C library owns.
+type Watcher[E any] struct{ source[E] }
+
+// Watch starts on fd. get reads one event from it, or gives EAGAIN.
+func Watch[E any](fd int, get func() (E, error)) (*Watcher[E], error) {
+	w := new(Watcher[E])
+	return w, w.init(fd, get)
+}
+
 // Events yields a context's asynchronous events, through ibv_get_async_event.
 type Events struct{ source[driver.Event] }
 
