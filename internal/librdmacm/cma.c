@@ -1,0 +1,30 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+#include "cma.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
+
+#define DEFINE(result, missing, name, params, args) \
+	static __typeof__(name) *p_##name; \
+	result go_##name params \
+	{ \
+		if (!p_##name) { \
+			errno = ENOSYS; \
+			return missing; \
+		} \
+		return p_##name args; \
+	}
+GOIBV_CMA_SYMBOLS(DEFINE)
+
+char *go_rdma_load(void)
+{
+	void *lib = dlopen("librdmacm.so.1", RTLD_NOW);
+
+	if (!lib)
+		return strdup(dlerror());
+#define FIND(result, missing, name, params, args) p_##name = dlsym(lib, #name);
+	GOIBV_CMA_SYMBOLS(FIND)
+	return NULL;
+}

@@ -1,0 +1,87 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/librdmacm"
+)
+
+// Conn ties a QP to its peer. It carries no data itself: post to the QP.
+//
+// The connection manager sends nothing while a connection is open, so a peer that
+// is cut off shows only as [ibv.StatusRetryExceeded] on the next send.
+type Conn struct {
+	link
+	data []byte
+	life context.Context
+
+	// When stopped is closed the QP is in the error state, and is not touched again.
+	stopped chan struct{}
+	// unanswered is set before that, if the peer ignored Disconnect.
+	unanswered bool
+	qp         *ibv.QP
+}
+
+func newConn(l link, qp *ibv.QP, data []byte) *Conn {
+	life, end := context.WithCancelCause(context.Background())
+	c := &Conn{link: l, data: data, life: life, stopped: make(chan struct{}), qp: qp}
+	go func() {
+		defer close(c.stopped)
+		e, err := c.id.next(life)
+		if err == nil {
+			err, c.unanswered = cause(e), e.Status == -int(syscall.ETIMEDOUT)
+		}
+		// In this order, whoever sees a flushed request can learn why.
+		end(c.fail("connection", err))
+		stop(qp)
+		// This answers the peer's request. It fails if there was none.
+		_ = c.id.do(librdmacm.ID.Disconnect)
+	}()
+	return c
+}
+
+// PrivateData is what the peer gave Dial or Accept, padded with zeros.
+func (c *Conn) PrivateData() []byte { return c.data }
+
+// Context ends with the connection. Its [context.Cause] then matches
+// [ErrDisconnected], [ibv.ErrDeviceLost], [os.ErrClosed], or a [*RejectError] if
+// the peer gave up at the end of the handshake. Completions may still be unread.
+func (c *Conn) Context() context.Context { return c.life }
+
+// Disconnect ends the connection (rdma_disconnect), and waits until the peer has
+// confirmed that. Sends that have not completed are lost. It gives nil if the
+// peer disconnected first. Close must still follow.
+func (c *Conn) Disconnect(ctx context.Context) error {
+	err := c.id.do(func(raw librdmacm.ID) error {
+		if c.life.Err() == nil {
+			stop(c.qp)
+		}
+		return raw.Disconnect()
+	})
+	if err != nil {
+		return c.fail("disconnect", err)
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.stopped:
+	}
+	if c.unanswered {
+		return c.fail("disconnect", syscall.ETIMEDOUT)
+	}
+	if err := context.Cause(c.life); !errors.Is(err, ErrDisconnected) {
+		return err
+	}
+	return nil
+}
+
+// Close ends the connection and frees it (rdma_destroy_id). It tells the peer
+// once, and does not wait for an answer. The QP is left open, in the error state.
+func (c *Conn) Close() error {
+	c.id.end(errClosed)
+	<-c.stopped
+	return c.fail("close", c.id.close())
+}

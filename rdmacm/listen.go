@@ -1,0 +1,182 @@
+package rdmacm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/librdmacm"
+)
+
+const (
+	defaultBacklog = 1024
+	maxBacklog     = 1 << 16
+)
+
+// ListenConfig describes a listener.
+type ListenConfig struct {
+	// Backlog is the most requests that wait for [Listener.Next]; further ones are
+	// rejected. It is 1024 by default, and at most 65536.
+	Backlog int
+	// Path is [ResolveConfig.Path] for the connections that are accepted. Its zero
+	// fields take the dialler's values.
+	Path ibv.PathConfig
+}
+
+// Listener receives connection requests.
+type Listener struct {
+	id   *id
+	addr netip.AddrPort
+	path ibv.PathConfig
+}
+
+// Listen listens on a host:port (rdma_bind_addr, rdma_listen). An empty host or
+// "::" means every device in both IP versions, and port 0 a free port. These
+// ports are apart from TCP's. A loopback address is refused, because the kernel
+// would take it for a wildcard.
+func Listen(address string, cfg ListenConfig) (*Listener, error) {
+	l, err := listen(address, cfg)
+	return l, failure("listen", address, err)
+}
+
+func listen(address string, cfg ListenConfig) (*Listener, error) {
+	ips, port, err := lookup(context.Background(), address)
+	backlog := cmp.Or(cfg.Backlog, defaultBacklog)
+	switch err = cmp.Or(err, checkPath(cfg.Path)); {
+	case err != nil:
+		return nil, err
+	case backlog < 0:
+		return nil, invalidf("Backlog is %d", backlog)
+	case backlog > maxBacklog:
+		return nil, fmt.Errorf("%w: Backlog is %d, and the most is %d", ibv.ErrLimit, backlog, maxBacklog)
+	}
+	var first error
+	for _, ip := range ips {
+		l := &Listener{path: cfg.Path}
+		err := l.bind(ip, port, backlog)
+		if err == nil {
+			return l, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
+func (l *Listener) bind(ip netip.Addr, port uint16, backlog int) error {
+	if ip.Unmap().IsLoopback() {
+		return &ibv.Error{Err: invalidf("RDMA has no loopback interface"), Hint: "listen on the address of an RDMA interface"}
+	}
+	addr, err := sockaddr(ip, port)
+	if err != nil {
+		return err
+	}
+	if l.id, err = newID(make(chan *Request, backlog)); err != nil {
+		return err
+	}
+	err = l.id.do(func(raw librdmacm.ID) error {
+		if addr.Addr() == netip.IPv6Unspecified() {
+			if err := raw.SetDualStack(); err != nil {
+				return err
+			}
+		}
+		if err := raw.Bind(addr); err != nil {
+			return err
+		}
+		l.addr = addrPort(raw.Binding().Local)
+		// The kernel's own backlog holds only the events that have not been read.
+		return raw.Listen(defaultBacklog)
+	})
+	if err != nil {
+		_ = l.Close() // err is the one that matters
+	}
+	return err
+}
+
+// Addr is the address that the listener is bound to, with its port filled in.
+func (l *Listener) Addr() netip.AddrPort { return l.addr }
+
+// Next waits for a request. If the listener is bound to a device that is
+// removed, it gives [ibv.ErrDeviceLost].
+func (l *Listener) Next(ctx context.Context) (*Request, error) {
+	if l.id.life.Err() == nil {
+		select {
+		case r := <-l.id.requests:
+			r.path = l.path
+			return r, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-l.id.life.Done():
+		}
+	}
+	return nil, failure("listen", l.addr.String(), context.Cause(l.id.life))
+}
+
+// Close stops listening, and rejects the requests that Next has not given out.
+// Other requests, and connections, live on.
+func (l *Listener) Close() error {
+	err := l.id.close()
+	for {
+		select {
+		case r := <-l.id.requests:
+			r.id.abandon()
+		default:
+			return failure("close", l.addr.String(), err)
+		}
+	}
+}
+
+// Request is a peer that wants to connect. Accept it, reject it or close it.
+type Request struct {
+	link
+	offer offer
+	data  []byte
+}
+
+// PrivateData is what the peer gave [Route.Dial], padded with zeros.
+func (r *Request) PrivateData() []byte { return r.data }
+
+// Accept connects an RC QP that is in [ibv.StateInit] on the request's device
+// (rdma_accept), and waits for the peer to confirm. Messages may arrive before it
+// returns. Call it in a goroutine of its own, so that a slow peer holds up no other.
+//
+// An unfit QP or config leaves the request open. Any other outcome closes it,
+// and a failure leaves the QP in the error state.
+func (r *Request) Accept(ctx context.Context, qp *ibv.QP, cfg ConnConfig) (*Conn, error) {
+	attr, err := r.offer.take(&r.link, qp, cfg, MaxAcceptData)
+	if err != nil {
+		return nil, r.fail("accept", err)
+	}
+	e, err := r.id.step(ctx, librdmacm.Established, func(raw librdmacm.ID) error {
+		if err := r.ready(raw, qp, &attr); err != nil {
+			return err
+		}
+		return withdrawn(raw.Accept(param(qp, attr, cfg.PrivateData)))
+	})
+	if e.Type == librdmacm.Disconnected {
+		// The confirmation was lost, and the peer has finished since. What it sent
+		// is in the CQ, so this is a connection, which ends at once.
+		r.id.events <- e
+		err = nil
+	}
+	return r.offer.settle(&r.link, "accept", qp, r.data, err)
+}
+
+// Reject refuses the request (rdma_reject) and closes it. The peer gets a
+// [*RejectError] with the data, which has at most [MaxRejectData] bytes.
+func (r *Request) Reject(data []byte) error {
+	err := checkData(data, MaxRejectData)
+	if err == nil && r.offer.taken.Swap(true) {
+		err = errClosed
+	}
+	if err == nil {
+		err = withdrawn(r.id.do(func(raw librdmacm.ID) error { return raw.Reject(data) }))
+		r.id.abandon()
+	}
+	return r.fail("reject", err)
+}
+
+// Close rejects the request with no data, and ends any call of Accept that is under
+// way. It does not touch a connection that Accept has returned, so it is safe to defer.
+func (r *Request) Close() error { return r.offer.close(&r.link) }
