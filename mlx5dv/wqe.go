@@ -205,7 +205,6 @@ const (
 	keyFree = 1 << 6
 	keyNoQP = 0xffffff
 
-	keyLocalWrite  = 1 << 3
 	keyRemoteRead  = 1 << 4
 	keyRemoteWrite = 1 << 5
 	keyAtomic      = 1 << 6

@@ -1,0 +1,127 @@
+//go:build amd64 || arm64
+
+package mlx5dv
+
+import (
+	"encoding/binary"
+	"fmt"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/be"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libmlx5"
+)
+
+// rings is a QP and its CQ in plain memory, with counters that start anywhere.
+// It reaches the wraps that traffic would take hours to.
+type rings struct {
+	cq           *completionQueue
+	qp           *queuePair
+	sends, recvs driver.Queue
+	produced     uint32
+	uar          [64]uint64
+}
+
+const (
+	ringsQP      = 0xabcdef
+	ringsEntries = 8
+)
+
+func memory(size uint32) unsafe.Pointer { return unsafe.Pointer(&make([]uint64, size/8)[0]) }
+
+func newRings(stride, start uint32) *rings {
+	r := &rings{produced: start}
+	r.cq = &completionQueue{
+		ring:     newCQRing(memory(ringsEntries*stride), ringsEntries, stride),
+		consumed: start, records: new([2]uint32), lastNum: noQP, uar: unsafe.Pointer(&r.uar), num: 0x123456,
+	}
+	for i := range uint32(ringsEntries) {
+		r.cq.ring.at(i).kind = cqeKind(cqeInvalid << opcodeShift)
+	}
+	for _, q := range []*driver.Queue{&r.sends, &r.recvs} {
+		q.Init(4)
+		q.Restart(start)
+	}
+	r.qp = newQueuePair(
+		direct.QPConfig{Transport: driver.RC, SendCQ: r.cq, RecvCQ: r.cq, Sends: &r.sends, Recvs: &r.recvs, Blank: ibv.WC{QP: new(ibv.QP)}},
+		ringsQP, libmlx5.QP{
+			Records: new([2]uint32), Register: memory(8),
+			Send: libmlx5.WorkRing{Ring: memory(8 * blockSize), Count: 8, Stride: blockSize},
+			Recv: libmlx5.WorkRing{Ring: memory(4 * segmentSize), Count: 4, Stride: segmentSize},
+		})
+	r.qp.sq.posted = start
+	r.qp.Attach()
+	return r
+}
+
+func (r *rings) produce(op cqeOpcode, counter uint16) {
+	*r.cq.ring.at(r.produced) = cqe{
+		opcodeQP: be.Of32(uint32(opSend)<<24 | ringsQP), counter: be.Of16(counter), length: be.Of32(7),
+		kind: cqeKind(op)<<opcodeShift | cqeKind(r.produced/ringsEntries%2),
+	}
+	r.produced++
+}
+
+func TestCountersWrap(t *testing.T) {
+	for _, stride := range []uint32{64, 128} {
+		for _, limit := range []uint64{1 << 16, 1 << 24, 1 << 31, 1 << 32} {
+			t.Run(fmt.Sprintf("%d/%#x", stride, limit), func(t *testing.T) {
+				start := uint32(limit - 21)
+				r := newRings(stride, start)
+				wcs := make([]ibv.WC, 8)
+				for i := range uint32(64) {
+					seq := start + i
+					r.sends.Push(driver.Slot{ID: uint64(i), Len: 9})
+					_, err := r.qp.Send(0x1000, 9, 1)
+					require.NoError(t, err)
+					r.recvs.Push(driver.Slot{ID: uint64(100 + i)})
+					_, err = r.qp.Recv(0x2000, 9, 1)
+					require.NoError(t, err)
+					control := (*controlSegment)(r.qp.sq.block(seq))
+					require.Equal(t, be.Of32(seq&0xffff<<8|uint32(opSend)), control.counterOpcode)
+					require.Equal(t, (seq+1)&0xffff, be.U32(*r.qp.sq.bell.record).Get())
+					require.Equal(t, (seq+1)&0xffff, be.U32(*r.qp.rq.record).Get())
+
+					r.produce(cqeSend, uint16(seq))
+					r.produce(cqeRequest, uint16(seq))
+					n, err := r.cq.Poll(wcs)
+					require.NoError(t, err)
+					require.Equal(t, []ibv.WC{
+						{ID: uint64(100 + i), QP: r.qp.owner, Op: ibv.OpRecv, Len: 7},
+						{ID: uint64(i), QP: r.qp.owner, Op: ibv.OpSend, Len: 9},
+					}, wcs[:n], "the entries of the last lap are not new")
+					require.Equal(t, r.produced&0xffffff, be.U32(r.cq.records[recordConsumed]).Get())
+
+					require.NoError(t, r.cq.Arm(i%2 == 1))
+					command := i%4<<28 | i%2<<24 | r.produced&0xffffff
+					require.Equal(t, command, be.U32(r.cq.records[recordArm]).Get())
+					require.Equal(t, uint64(command)<<32|0x123456, be.U64(r.uar[4]).Get())
+					r.cq.Notified()
+				}
+			})
+		}
+	}
+}
+
+// The top bit of a length would make the segment an inline one.
+func TestLongestSegment(t *testing.T) {
+	r := newRings(cqeSize, 0)
+	r.sends.Push(driver.Slot{})
+	_, err := r.qp.Send(0x1000, driver.MaxMessage, 5)
+	require.NoError(t, err)
+	wqe := unsafe.Slice((*byte)(r.qp.sq.first), blockSize)
+	assert.Equal(t, uint64(5), binary.BigEndian.Uint64(wqe[segmentSize:]))
+}
+
+func TestWallTime(t *testing.T) {
+	page := clockPage{nanoseconds: 1e18, ticks: 10, multiplier: 5 << 8, shift: 8, mask: 1<<41 - 1}
+	for ticks, want := range map[uint64]uint64{10: 1e18, 110: 1e18 + 500, 4: 1e18 - 30, 1<<41 - 2: 1e18 - 60} {
+		assert.Equal(t, want, page.wallTime(ticks), "%d ticks", ticks)
+	}
+}
