@@ -119,17 +119,17 @@ func (d *device) probeVariable(verbs *cgo.Context) (variable bool, err error) {
 		return false, err
 	}
 	defer undo(c.Close)
-	// The static ring is the larger. Nothing is posted, so it can serve both queues.
+	// The static ring is the larger. A receive ring of the same size follows it.
 	shape, err := d.sendShape(1, 1, 1, false)
 	if err != nil {
 		return false, err
 	}
-	ring, err := uverbs.AllocRing(int(shape.bytes))
+	ring, err := uverbs.AllocRing(2 * int(shape.bytes))
 	if err != nil {
 		return false, err
 	}
 	defer undo(func() error { return uverbs.FreeRing(ring) })
-	request := qpRequest{SendRing: uverbs.Address(ring), RecvRing: uverbs.Address(ring), SendSlots: leastVariableSlots}
+	request := qpRequest{SendRing: uverbs.Address(ring), RecvRing: uverbs.Address(ring[shape.bytes:]), SendSlots: leastVariableSlots}
 	probe, err := d.NewQP(owned.QPConfig{
 		Transport: driver.UD, PD: unsafe.Pointer(pd), SendCQ: &c.CQ, RecvCQ: &c.CQ,
 		Cap: uverbs.QPCap{MaxSendWR: shape.depth, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: 1},
