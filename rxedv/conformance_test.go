@@ -1,0 +1,18 @@
+package rxedv_test
+
+import (
+	"testing"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/conformance"
+	"github.com/goibv/goibv/internal/testenv"
+	"github.com/goibv/goibv/rxedv"
+)
+
+func TestGuestConformance(t *testing.T) {
+	target := conformance.SoftRoCE(testenv.Guest(t))
+	target.Options, target.Path = []ibv.Option{ibv.RequireDirect(rxedv.Driver)}, "rxedv"
+	t.Run("shared", func(t *testing.T) { conformance.Run(t, target) })
+	target.SingleOwner = true
+	t.Run("single_owner", func(t *testing.T) { conformance.Run(t, target) })
+}
