@@ -38,7 +38,10 @@ func NewView(c *ibv.CQ) (*View, error) {
 // Each step consumes one completion, the step that breaks included, and its CQE
 // is valid until the step ends. The body may post, but must not call the CQ's
 // methods, nor create, reset, drain or close one of its QPs.
-func (v *View) All() iter.Seq[*CQE] { return v.each }
+func (v *View) All() iter.Seq[*CQE] {
+	// A method value would put the loop's body on the heap.
+	return func(yield func(*CQE) bool) { v.each(yield) }
+}
 
 func (v *View) each(yield func(*CQE) bool) {
 	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {

@@ -25,6 +25,8 @@ type CQ struct {
 	Failed bool
 	// Notified counts the completion events, even those with no channel to go to.
 	Notified uint32
+	// BeforeEvent, if the codec sets it, is called just before each of those is sent.
+	BeforeEvent func()
 
 	users          int
 	posted         uint32 // events sent to the channel
@@ -149,6 +151,9 @@ func (cq *CQ) trigger() {
 func (cq *CQ) notify() {
 	cq.armed, cq.held, cq.holdUntil = unarmed, 0, 0
 	cq.Notified++
+	if cq.BeforeEvent != nil {
+		cq.BeforeEvent()
+	}
 	cq.Channel.post(cq.UserHandle, 0, &cq.posted)
 }
 
