@@ -6,7 +6,10 @@ import (
 	"slices"
 
 	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/internal/sim/bnxt"
 )
 
 // All holds every model, the default first.
-var All = slices.Concat[[]*sim.Model]()
+var All = slices.Concat[[]*sim.Model](
+	bnxt.Models,
+)
