@@ -14,7 +14,7 @@ type lane struct {
 	turn, sending bool
 	// out and in number the next message each way.
 	out, in int
-	// since is when the round trip began. A server's first has no beginning.
+	// since is when the last send was posted, if one has begun.
 	since time.Duration
 	begun bool
 }
@@ -35,6 +35,8 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 	lanes, wr := make([]lane, len(e.qps)), [1]ibv.SendWR{e.request(size)}
 	plain := wr[0].Flags == 0 && e.transport != ud
 	var posted, sent, received int
+	// now is read before any post, or a pause after one would shorten the next sample.
+	var now time.Duration
 	serve := func(i int) (err error) {
 		l := &lanes[i]
 		if !l.turn || l.sending || posted == e.iters {
@@ -44,6 +46,7 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 			wr[0].Buf = e.mem.message(size, l.out)
 		}
 		l.turn, l.sending, l.out, posted = false, true, l.out+1, posted+1
+		l.since, l.begun = now, true
 		if plain {
 			return e.qps[i].Send(0, wr[0].Buf)
 		}
@@ -56,7 +59,7 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 
 	m.start()
 	for i := range lanes {
-		lanes[i] = lane{turn: e.client, begun: e.client, out: firstMessage(i, e.client), in: firstMessage(i, !e.client)}
+		lanes[i] = lane{turn: e.client, out: firstMessage(i, e.client), in: firstMessage(i, !e.client)}
 		if err := serve(i); err != nil {
 			return err
 		}
@@ -66,6 +69,7 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 		if err != nil {
 			return err
 		}
+		now = m.now()
 		for k := range wcs {
 			wc := &wcs[k]
 			i := int(wc.QP.ID())
@@ -77,7 +81,8 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 				}
 				continue
 			}
-			if l.turn = true; spare {
+			trip, timed := now-l.since, l.begun
+			if l.turn, l.begun = true, false; spare {
 				if err := serve(i); err != nil {
 					return err
 				}
@@ -88,13 +93,12 @@ func (e *end) pingPong(ctx context.Context, size int) error {
 			if err := serve(i); err != nil {
 				return err
 			}
-			now := m.now()
 			if received++; warmUp && received == 1 {
 				m.discard(now)
-			} else if l.begun && received <= e.iters {
-				m.record(now - l.since)
+			} else if timed && received <= e.iters {
+				m.record(trip)
 			}
-			l.since, l.begun, l.in = now, true, l.in+1
+			l.in++
 			m.advance(min(received, e.iters))
 			if e.timestamps {
 				m.cycles.add(wc.Timestamp)

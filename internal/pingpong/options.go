@@ -89,28 +89,29 @@ func (o *options) define() {
 	f.SetOutput(io.Discard)
 	f.SetNormalizeFunc(expandFlag)
 
-	f.Var(choice[transport]{&o.transport, transports}, "transport", "the stock ping-pong to speak: "+alternatives(transports))
-	f.Var(choice[testName]{&o.test, testNames}, "test", "the perftest to speak instead: "+alternatives(testNames))
+	f.Var(choice[transport]{&o.transport, transports}, "transport", "the stock ping-pong to speak (default rc):\n"+alternatives(transports))
+	f.Var(choice[testName]{&o.test, testNames}, "test", "the perftest to speak instead:\n"+alternatives(testNames))
 	f.BoolVar(&o.loopback, "loopback", false, "run both ends in this process")
-	f.Var(choice[dataPath]{&o.path, []dataPath{autoPath, cgoPath, directPath}}, "path", "who posts and polls: cgo (libibverbs), direct (pure Go) or auto")
-	f.Var(choice[model]{&o.sim, models()}, "sim", "run both ends on a simulated adapter: "+alternatives(models()))
-	f.BoolVar(&o.list, "list", false, "describe the devices, and fail if none has an active port")
+	f.Var(choice[dataPath]{&o.path, []dataPath{autoPath, cgoPath, directPath}}, "path", "who posts and polls (default auto):\ncgo (libibverbs), direct (pure Go) or auto")
+	f.Var(choice[model]{&o.sim, models()}, "sim", "run both ends on a simulated adapter:\n"+alternatives(models()))
+	f.BoolVar(&o.list, "list", false, "describe the devices; fail if none has an active port")
 
 	f.VarP(number{value: &o.tcpPort, min: 1, max: math.MaxUint16}, "port", "p", "TCP port to listen on or connect to (default 18515)")
-	f.StringVarP(&o.device, "ib-dev", "d", "", "the device's `NAME` (default: the first with an active port)")
+	f.StringVarP(&o.device, "ib-dev", "d", "", "the device (default: the first with an active port)")
 	f.VarP(number{value: &o.ibPort, min: 1, max: math.MaxUint8}, "ib-port", "i", "the device's port (default: the first active one)")
 	f.VarP(number{value: &o.gidIndex, min: -1, max: math.MaxUint8}, "gid-idx", "g", "local GID index (default: the one that --list marks)")
+	f.VarP(f.Lookup("gid-idx").Value, "gid-index", "x", "the same, as perftest spells it")
 	f.VarP(number{value: &o.mtu, min: int(ibv.MTU256), max: int(ibv.MTU4096), bytes: true}, "mtu", "m", "path MTU (default 1024; with --test, the port's)")
 	f.VarP(number{value: &o.serviceLevel, max: 15}, "sl", "l", "service level")
 	f.Var(number{value: &o.trafficClass, max: math.MaxUint8}, "tclass", "traffic class: the DSCP and ECN byte on RoCE v2")
 
-	f.VarP(number{value: &o.size, max: maxSize, bytes: true}, "size", "s", "message size (default 4096; ud 1024; latency tests 2; bandwidth tests 64K)")
-	f.BoolVarP(&o.sweep, "all", "a", false, "with --test, try each power of two from 2 bytes up to -s (default 8M)")
+	f.VarP(number{value: &o.size, max: maxSize, bytes: true}, "size", "s", "message size such as 0x1000 or 64K (default 4096;\nud 1024; latency tests 2; bandwidth tests 64K)")
+	f.BoolVarP(&o.sweep, "all", "a", false, "with --test, try each power of two from 2 bytes\nup to -s (default 8M)")
 	f.VarP(number{value: &o.iters, min: 1, max: maxIters}, "iters", "n", "number of exchanges (default 1000; write_bw 5000)")
 	f.VarP(number{value: &o.numQPs, min: 1, max: srqRecords - 1}, "num-qp", "q", "number of QPs for srq (default 16)")
 	f.VarP(number{value: &o.rxDepth, min: 1, max: maxDepth}, "rx-depth", "r", "receives to keep posted (default 500; with --test 512)")
 	f.Var(number{value: &o.txDepth, min: 1, max: maxDepth}, "tx-depth", "requests under way in a bandwidth test (default 128)")
-	f.Var(number{value: &o.inline, max: int(ibv.MTU4096), bytes: true}, "inline", "send messages up to this size inline (default 64; bandwidth tests 0)")
+	f.Var(number{value: &o.inline, max: int(ibv.MTU4096), bytes: true}, "inline", "send messages up to this size inline\n(default 64; bandwidth tests 0)")
 	f.BoolVarP(&o.events, "events", "e", false, "sleep on CQ events instead of polling")
 	f.BoolVarP(&o.check, "chk", "c", false, "check the data; give it at both ends")
 	f.BoolVarP(&o.onDemand, "odp", "o", false, "use on-demand paging")
@@ -121,7 +122,7 @@ func (o *options) define() {
 		f.BoolP(u.name, u.letter, false, u.feature+" (not supported)")
 	}
 
-	f.Var(&o.timeout, "timeout", "give up after so long without progress; 0 never does")
+	f.Var(&o.timeout, "timeout", "give up after so long without progress\n(default 10s; 0 never does)")
 	f.BoolVar(&o.json, "json", false, "print one JSON object for each result")
 	f.BoolVar(&o.histogram, "histogram", false, "show how the latencies are spread")
 	f.BoolVarP(&o.version, "version", "V", false, "print the version")
@@ -132,10 +133,23 @@ func (o *options) define() {
 var unsupportedFlags = []struct{ name, letter, feature string }{
 	{"iodp", "O", "implicit on-demand paging"},
 	{"dm", "j", "device memory"},
-	{"allow-cc-unprotected", "U", "unprotected memory in a confidential guest"},
+	{"allow-cc-unprotected", "U", "unprotected memory"},
 }
 
 func (o *options) usage() string {
+	// pflag's own table marks every switch with [=true|false].
+	var flags strings.Builder
+	o.flags.VisitAll(func(f *pflag.Flag) {
+		short, value := "   ", ""
+		if f.Shorthand != "" {
+			short = "-" + f.Shorthand + ","
+		}
+		if f.NoOptDefVal == "" {
+			value = strings.Replace(f.Value.Type(), "string", "NAME", 1)
+		}
+		text := strings.ReplaceAll(f.Usage, "\n", "\n"+strings.Repeat(" ", 23))
+		fmt.Fprintf(&flags, "  %s %-16s %s\n", short, "--"+f.Name+" "+value, text)
+	})
 	return `Usage:
   ibv-pingpong [flags]             wait for a client
   ibv-pingpong [flags] HOST        connect to the server on HOST
@@ -153,7 +167,7 @@ Examples:
   ibv-pingpong --test send_lat --histogram     serve ib_send_lat
 
 Flags:
-` + o.flags.FlagUsagesWrapped(100)
+` + flags.String()
 }
 
 func parseOptions(args []string) (*options, error) {

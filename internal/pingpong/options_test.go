@@ -28,6 +28,7 @@ func TestSpellings(t *testing.T) {
 		assert.Equal(t, span(want), parse(t, "--timeout "+text).timeout)
 	}
 	assert.Equal(t, writeBW, parse(t, "--test Write-BW").test)
+	assert.Equal(t, 3, parse(t, "-x 3").gidIndex)
 	assert.Equal(t, "::1", parse(t, "[::1]").host)
 }
 

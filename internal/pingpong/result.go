@@ -94,11 +94,10 @@ func (r *result) setLatency(m *meter, kind latencyKind, histogram bool) {
 		return
 	}
 	// The bounds rise by one factor, since a tail may be a thousand times the median.
-	const bars = 16
-	low := max(*r.Min, 1/perUsec)
+	bars, low := int(min(16, m.samples.TotalCount())), max(*r.Min, 1/perUsec)
 	r.Histogram = make([]bar, bars)
 	for i := range r.Histogram {
-		r.Histogram[i].UpTo = low * math.Pow(*r.Max/low, float64(i+1)/bars)
+		r.Histogram[i].UpTo = low * math.Pow(*r.Max/low, float64(i+1)/float64(bars))
 	}
 	i := 0
 	for _, b := range m.samples.Distribution() {
