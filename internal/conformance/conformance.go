@@ -178,7 +178,13 @@ func (target Target) judge(t *testing.T, c testCase) {
 	if strings.Contains(fault.Symptom, timedOut) {
 		wait = faultPatience
 	}
-	switch failure := attempt(t, target, wait, c.run); {
+	failure := attempt(t, target, wait, c.run)
+	for _, other := range target.Faults { // versions can fail one case in different ways
+		if other.Case == c.name && strings.Contains(failure, other.Symptom) {
+			fault = other
+		}
+	}
+	switch {
 	case strings.Contains(failure, fault.Symptom):
 		t.Log("known fault:", fault.Why)
 	case failure != "":

@@ -14,6 +14,9 @@ func SoftRoCE(device string) Target {
 			DMABuf:        "the provider has no reg_dmabuf_mr",
 		},
 		Faults: []Fault{
+			{Case: "status/bad_lkey_RC", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
+			{Case: "status/bad_lkey_UC", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
+			{Case: "status/bad_lkey_UD", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
 			{Case: "status/bad_lkey_RC", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
 			{Case: "status/bad_lkey_UC", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
 			{Case: "status/bad_lkey_UD", Symptom: "got send: flushed, id 2", Why: rxeHidesLocalErrors, Sometimes: true},
@@ -25,6 +28,7 @@ func SoftRoCE(device string) Target {
 }
 
 const (
+	rxeOldKeyStatus     = "the rxe of Linux 6.1 reports a bad local key as a QP operation error"
 	rxeHidesLocalErrors = "rxe_requester stops the QP before rxe_completer runs, which then flushes the failed request too"
 	rxeMalformed        = "the kernel's send_data_in calls every receive that it cannot fill a malformed WQE"
 )

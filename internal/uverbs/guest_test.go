@@ -195,7 +195,10 @@ func TestGuestQPCommands(t *testing.T) {
 	f := newFixture(t)
 	cq, _ := f.cq(CQConfig{Entries: 1})
 	qp, _ := f.qp(UD, cq, nil)
-	assert.Equal(t, QPCap{MaxSendWR: 7, MaxRecvWR: 15, MaxSendSGE: 2, MaxRecvSGE: 3, MaxInline: 32}, qp.Cap)
+	assert.Contains(t, []QPCap{
+		{MaxSendWR: 7, MaxRecvWR: 15, MaxSendSGE: 2, MaxRecvSGE: 3, MaxInline: 32},
+		{MaxSendWR: 4, MaxRecvWR: 8, MaxSendSGE: 2, MaxRecvSGE: 3, MaxInline: 32}, // Linux 6.1 repeats the depths
+	}, qp.Cap)
 	status, err := f.QueryQP(qp.Handle, maskState|maskQKey)
 	require.NoError(t, err)
 	assert.EqualValues(t, stateInit, status.State)
