@@ -182,3 +182,6 @@ func (x *context) unpin(start dma.Addr) {
 		x.rings = slices.Delete(x.rings, at, at+1)
 	}
 }
+
+// Variable reports whether the context of a CQ has variable WQEs.
+func Variable(c *sim.CQ) bool { return c.Context.Codec.(*context).variable }

@@ -313,3 +313,6 @@ func (q *qp) terminate(c *cq, sendIndex, recvIndex uint32) {
 	le.PutUint16(e[recvIndexAt:], uint16(recvIndex))
 	c.write(&e, true)
 }
+
+// Handle is what a QP's CQEs name it by, for a test that injects some.
+func Handle(q *sim.QP) uint64 { return q.Codec.(*qp).handle }
