@@ -50,11 +50,15 @@ func (d *Device) route(p *Path) *Device {
 		return d
 	}
 	for _, peer := range fabric.devices {
-		if peer.Config.LinkLayer == d.Config.LinkLayer && peer.answers(p) {
+		if d.linkedTo(peer) && peer.answers(p) {
 			return peer
 		}
 	}
 	return nil
+}
+
+func (d *Device) linkedTo(peer *Device) bool {
+	return peer == d || peer.Config.LinkLayer == d.Config.LinkLayer && !d.Config.Isolated && !peer.Config.Isolated
 }
 
 func (d *Device) answers(p *Path) bool {

@@ -62,6 +62,9 @@ type Config struct {
 	PCIAddress string
 	NUMANode   int
 
+	// Isolated keeps the device off the fabric, and gives it the addresses that
+	// every isolated device has, so that two runs can be compared byte for byte.
+	Isolated bool
 	// Trace keeps a log for [Control.TakeTrace], which allocates. It implies TrapDoorbells.
 	Trace bool
 	// TrapDoorbells makes a model that could work from doorbell records alone,
@@ -88,6 +91,11 @@ func (c *Config) complete(d *Device) error {
 	case c.GIDs == nil:
 		c.GIDs = d.defaultGIDs(c.LinkLayer)
 	}
+	for i, e := range c.GIDs {
+		if e.GID != (GID{}) && (e.Type > GIDRoCEv2 || (e.Type == GIDInfiniBand) != (c.LinkLayer == InfiniBand)) {
+			return fmt.Errorf("the type of GID %d does not suit a port on %v", i, c.LinkLayer)
+		}
+	}
 	c.GIDs = slices.Clone(c.GIDs)
 	return nil
 }
@@ -99,7 +107,7 @@ func (d *Device) defaultGIDs(link LinkLayer) (table []GIDEntry) {
 		return []GIDEntry{{linkLocal, GIDInfiniBand}}
 	}
 	// 198.18.0.0/15 is set aside for tests.
-	host := d.Index + 1
+	host := d.station + 1
 	for _, gid := range []GID{linkLocal, netip.AddrFrom4([4]byte{198, 18 + byte(host>>16&1), byte(host >> 8), byte(host)}).As16()} {
 		if d.Has(FeatureRoCEv1) {
 			table = append(table, GIDEntry{gid, GIDRoCEv1})

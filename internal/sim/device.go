@@ -29,6 +29,7 @@ type Device struct {
 	// Host is the operating system's side of the device.
 	Host Host
 
+	station  int // what its addresses are made from
 	contexts []*Context
 	qps      numbers[QP]
 	cqs      numbers[CQ]
@@ -69,6 +70,8 @@ const (
 	lastLID    = 0xbfff
 )
 
+const isolatedStation = 0x1fdfd
+
 // NewDevice adds a device to the fabric, and has the host that it is given plug it in.
 func NewDevice(model *Model, config Config, host func(*Device) Host) (*Control, error) {
 	fabric.lifecycle.Lock()
@@ -76,9 +79,12 @@ func NewDevice(model *Model, config Config, host func(*Device) Host) (*Control, 
 	Lock()
 	defer Unlock()
 	n, limits := fabric.created, model.Limits
+	if config.Isolated {
+		n = isolatedStation
+	}
 	d := &Device{
-		Model: model, Index: n, PortUp: true, paused: config.Bench, groups: map[group][]*QP{},
-		Name: fmt.Sprintf("sim_%s_%d", strings.ReplaceAll(model.Name, "-", "_"), n),
+		Model: model, Index: fabric.created, station: n, PortUp: true, paused: config.Bench, groups: map[group][]*QP{},
+		Name: fmt.Sprintf("sim_%s_%d", strings.ReplaceAll(model.Name, "-", "_"), fabric.created),
 		MAC:  [6]byte{2, 0x51, 0, byte(n >> 16), byte(n >> 8), byte(n)},
 		GUID: [8]byte{0, 0x51, 0, 0xff, 0xfe, byte(n >> 16), byte(n >> 8), byte(n)},
 		// The first numbers differ, so that one taken for another shows.

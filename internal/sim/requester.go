@@ -224,7 +224,7 @@ func (qp *QP) sendDatagram(wr *SendWR, payload *extents) {
 		return
 	}
 	for _, other := range fabric.devices {
-		if other.online() && other.Config.LinkLayer == d.Config.LinkLayer {
+		if other.online() && d.linkedTo(other) {
 			for _, peer := range other.groups[d.group(wr.Dest.DGID, wr.Dest.DLID)] {
 				if peer.receiving() {
 					peer.takeDatagram(qp, wr, payload)

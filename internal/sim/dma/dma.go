@@ -22,6 +22,9 @@ type Addr uintptr
 //go:noescape
 func memmove(to, from unsafe.Pointer, n uintptr)
 
+// Inlined, it hands memmove an integer, on which the compiler of Go 1.26 crashes.
+//
+//go:noinline
 //go:nocheckptr
 func (a Addr) pointer() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&a)) }
 

@@ -3,13 +3,27 @@
 package models
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/goibv/goibv/internal/sim"
 	"github.com/goibv/goibv/internal/sim/bnxt"
+	"github.com/goibv/goibv/internal/sim/kernel"
+	"github.com/goibv/goibv/internal/sim/mlx5"
 )
 
 // All holds every model, the default first.
 var All = slices.Concat[[]*sim.Model](
+	[]*sim.Model{mlx5.Model},
 	bnxt.Models,
 )
+
+// Start creates an adapter of the named model.
+func Start(name string, config sim.Config) (*sim.Control, error) {
+	for _, model := range All {
+		if model.Name == name {
+			return kernel.New(model, config)
+		}
+	}
+	return nil, fmt.Errorf("there is no model %q", name)
+}

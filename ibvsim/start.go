@@ -1,0 +1,39 @@
+//go:build linux && cgo && (amd64 || arm64)
+
+package ibvsim
+
+import (
+	"fmt"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/internal/sim/models"
+)
+
+type engine struct{ *sim.Control }
+
+func (e engine) failNext(status ibv.Status) { e.FailNext(sim.Status(status)) }
+
+var mtus = map[ibv.MTU]sim.MTU{0: 0, ibv.MTU256: 1, ibv.MTU512: 2, ibv.MTU1024: 3, ibv.MTU2048: 4, ibv.MTU4096: 5}
+
+func start(model Model, cfg Config) (control, error) {
+	mtu, ok := mtus[cfg.MTU]
+	if !ok {
+		return nil, fmt.Errorf("MTU is %d, not 256, 512, 1024, 2048 or 4096", cfg.MTU)
+	}
+	config := sim.Config{LinkLayer: sim.LinkLayer(cfg.LinkLayer), MTU: mtu, NUMANode: cfg.NUMANode}
+	if cfg.GIDs != nil {
+		config.GIDs = make([]sim.GIDEntry, sim.GIDTableLen)
+	}
+	for _, e := range cfg.GIDs {
+		switch {
+		case e.Index < 0 || e.Index >= sim.GIDTableLen:
+			return nil, fmt.Errorf("GID index %d is not in 0 to %d", e.Index, sim.GIDTableLen-1)
+		case config.GIDs[e.Index] != sim.GIDEntry{}:
+			return nil, fmt.Errorf("GID index %d is given twice", e.Index)
+		}
+		config.GIDs[e.Index] = sim.GIDEntry{GID: sim.GID(e.GID), Type: sim.GIDType(e.Type)}
+	}
+	c, err := models.Start(string(model), config)
+	return engine{c}, err
+}

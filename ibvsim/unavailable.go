@@ -1,0 +1,13 @@
+//go:build !(linux && cgo && (amd64 || arm64))
+
+package ibvsim
+
+import (
+	"fmt"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+func start(Model, Config) (control, error) {
+	return nil, fmt.Errorf("it takes Linux on amd64 or arm64, and a build with cgo: %w", ibv.ErrNoLibrary)
+}
