@@ -1,0 +1,91 @@
+package rdmanet
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+const (
+	defaultBuffer  = 64 << 10
+	defaultTimeout = 10 * time.Second
+	minTimeout     = 100 * time.Millisecond
+	defaultBacklog = 128
+	maxBacklog     = 1 << 16
+
+	// handshakeTimeout leaves room for several lost packets, each of which the
+	// kernel sends again after about four seconds.
+	handshakeTimeout = 30 * time.Second
+)
+
+// Config describes connections. The zero value works, and the two ends need not agree.
+type Config struct {
+	// ReadBuffer and WriteBuffer are the sizes of the two rings, which are all of a
+	// connection's registered memory. Each is from 4 KiB to 1 GiB, and 64 KiB by
+	// default. The smaller of WriteBuffer and the peer's ReadBuffer bounds the bytes
+	// under way, so raise both for the full rate of a fast link.
+	ReadBuffer, WriteBuffer int
+	// Timeout is the longest that a dead or unreachable peer goes unnoticed, and the
+	// longest that Close waits. It is at least 100 ms, and 10 s by default. An idle
+	// connection sends four empty packets in that time, which wake no peer.
+	Timeout time.Duration
+	// Spin is how long a connection polls after its last completion before it parks.
+	Spin time.Duration
+
+	// Drivers are the direct data paths to try, as in [ibv.Direct]. With
+	// RequireDirect a connection fails if none fits its device.
+	Drivers       []ibv.Driver
+	RequireDirect bool
+	// Path says how packets leave this host. The local address decides its Port and GID.
+	Path ibv.PathConfig
+	// Retry says how the adapter deals with loss. Here Retries is 7 by default.
+	Retry ibv.ConnectConfig
+
+	// LocalAddr is the source of [Dial]. By default the routing table chooses it.
+	LocalAddr netip.AddrPort
+
+	// Backlog is the most connections that [Listen] sets up ahead of Accept: at most
+	// 65536, and 128 by default. Further diallers wait.
+	Backlog int
+	// OnHandshakeError is told of each request that a listener turned away or lost,
+	// since Accept is not. It may be called concurrently, and must not close the listener.
+	OnHandshakeError func(error)
+}
+
+// complete fills in the defaults, and checks the result.
+func (c Config) complete() (Config, error) {
+	c.ReadBuffer, c.WriteBuffer = cmp.Or(c.ReadBuffer, defaultBuffer), cmp.Or(c.WriteBuffer, defaultBuffer)
+	c.Timeout, c.Backlog = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.Backlog, defaultBacklog)
+	c.Retry.Retries, c.Drivers = cmp.Or(c.Retry.Retries, 7), slices.Clone(c.Drivers)
+	_, err := c.Retry.Attr()
+	return c, cmp.Or(err,
+		between("ReadBuffer", c.ReadBuffer, minRing, maxRing),
+		between("WriteBuffer", c.WriteBuffer, minRing, maxRing),
+		between("Backlog", c.Backlog, 1, maxBacklog),
+		between("Timeout", c.Timeout, minTimeout, c.Timeout),
+		between("Spin", c.Spin, 0, c.Spin))
+}
+
+func between[T int | time.Duration](field string, value, least, most T) error {
+	switch {
+	case value < least:
+		return fmt.Errorf("%w: %s is %v, and the least is %v", os.ErrInvalid, field, value, least)
+	case value > most:
+		return fmt.Errorf("%w: %s is %v, and the most is %v", ibv.ErrLimit, field, value, most)
+	}
+	return nil
+}
+
+// network is the name of this transport in addresses and errors.
+const network = "rdma"
+
+// Addr is the address of one end of a connection. Its ports are apart from TCP's.
+type Addr struct{ netip.AddrPort }
+
+// Network is "rdma".
+func (Addr) Network() string { return network }

@@ -1,0 +1,179 @@
+package rdmanet
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/nettest"
+)
+
+func TestGuestNettest(t *testing.T) {
+	eachPath(t, func(t *testing.T, cfg Config) {
+		l := listen(t, guestAddr, cfg)
+		nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
+			a, err := Dial(t.Context(), l.Addr().String(), cfg)
+			if err != nil {
+				return nil, nil, nil, err
+			}
+			b, err := l.Accept()
+			if err != nil {
+				return nil, nil, nil, err
+			}
+			for _, c := range []*Conn{a, b.(*Conn)} {
+				assert.Equal(t, cfg.RequireDirect, c.DataPath().Name == "rxedv")
+			}
+			return a, b, func() { _, _ = a.Close(), b.Close() }, nil
+		})
+	})
+}
+
+func TestGuestUnequalRings(t *testing.T) {
+	small, odd := strict, strict
+	small.ReadBuffer, small.WriteBuffer, small.Spin = minRing, 3<<20, 50*time.Microsecond
+	odd.ReadBuffer, odd.WriteBuffer = 5<<20+1, 5001
+	a, b := connect(t, listen(t, "[2001:db8::1]:0", small), odd)
+	require.Equal(t, a.LocalAddr(), b.RemoteAddr())
+	require.Equal(t, a.RemoteAddr(), b.LocalAddr())
+	var wg sync.WaitGroup
+	wg.Go(func() { transfer(t, a, b, noise(1, 200_000)) })
+	transfer(t, b, a, noise(2, 6<<20))
+	wg.Wait()
+}
+
+// Single bytes use up the slots long before the ring, and the reader never helps.
+func TestGuestSlowReader(t *testing.T) {
+	eachPath(t, func(t *testing.T, cfg Config) {
+		a, b := pair(t, cfg)
+		data := noise(1, 2*defaultBuffer)
+		const singles = 10 * slots
+		for i := range singles {
+			_, err := a.Write(data[i : i+1])
+			require.NoError(t, err)
+		}
+		go func() {
+			eventually(t, "the ring fills", func() bool { f, _ := b.snapshot(); return f.received == defaultBuffer })
+			assert.NoError(t, a.SetWriteDeadline(time.Now().Add(20*time.Millisecond)))
+		}()
+		n, err := a.Write(data[singles:])
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		require.Equal(t, defaultBuffer, singles+n)
+
+		// The stream goes on where the deadline cut it.
+		require.NoError(t, a.SetWriteDeadline(time.Time{}))
+		got := make([]byte, defaultBuffer)
+		_, err = io.ReadFull(b, got)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(data[:defaultBuffer], got))
+		transfer(t, a, b, data[defaultBuffer:])
+	})
+}
+
+func TestGuestCloseDelivers(t *testing.T) {
+	eachPath(t, func(t *testing.T, cfg Config) {
+		a, b := pair(t, cfg)
+		_, err := b.Write([]byte("unread data does not turn a close into a reset"))
+		require.NoError(t, err)
+		data := noise(1, defaultBuffer)
+		for piece := range slices.Chunk(data, 200) {
+			_, err := a.Write(piece)
+			require.NoError(t, err)
+		}
+		require.NoError(t, a.Close())
+		<-b.released
+
+		got, err := io.ReadAll(b)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(data, got))
+		_, err = b.Write(data)
+		require.ErrorIs(t, err, syscall.EPIPE)
+		require.NoError(t, b.Close())
+
+		_, readErr := a.Read(got)
+		_, writeErr := a.Write(got)
+		for _, err := range []error{readErr, writeErr, a.Close(), a.CloseWrite(), a.SetDeadline(time.Time{})} {
+			require.ErrorIs(t, err, net.ErrClosed)
+		}
+	})
+}
+
+func TestGuestCloseWrite(t *testing.T) {
+	a, b := pair(t, strict)
+	transfer(t, a, b, []byte("question"))
+	_, err := a.Write([]byte("more"))
+	require.ErrorIs(t, err, syscall.EPIPE)
+	transfer(t, b, a, noise(1, 5*defaultBuffer)) // the side that finished still grants credits
+}
+
+func TestGuestWritesDoNotMix(t *testing.T) {
+	a, b := pair(t, strict)
+	const writers, size = 4, 100_000
+	var wg sync.WaitGroup
+	for i := range writers {
+		wg.Go(func() {
+			_, err := a.Write(bytes.Repeat([]byte{byte(i)}, size))
+			assert.NoError(t, err)
+		})
+	}
+	got := make([]byte, size)
+	for range writers {
+		_, err := io.ReadFull(b, got)
+		require.NoError(t, err)
+		require.Equal(t, size, bytes.Count(got, got[:1]))
+	}
+	wg.Wait()
+}
+
+func TestGuestNoAllocations(t *testing.T) {
+	eachPath(t, func(t *testing.T, cfg Config) {
+		a, b := pair(t, cfg)
+		go func() { _, _ = io.Copy(b, b) }()
+		buf := make([]byte, 20_000)
+		var failed error
+		// A run parks, wraps both rings, and sends grants of its own.
+		allocs := testing.AllocsPerRun(20, func() {
+			for _, size := range [...]int{1, 100, len(buf), len(buf), len(buf), len(buf)} {
+				deadlineErr := a.SetDeadline(time.Now().Add(patience))
+				_, writeErr := a.Write(buf[:size])
+				_, readErr := io.ReadFull(a, buf[:size])
+				failed = cmp.Or(failed, deadlineErr, writeErr, readErr)
+			}
+		})
+		require.NoError(t, failed)
+		require.Zero(t, allocs)
+	})
+}
+
+func TestGuestListenerClose(t *testing.T) {
+	cfg := strict
+	cfg.Backlog = 1
+	l := listen(t, ":0", cfg)
+	kept, keptServer := connect(t, l, cfg)
+	waiting, err := Dial(t.Context(), l.Addr().String(), cfg)
+	require.NoError(t, err)
+	closeLater(t, waiting)
+	beyond := make(chan error)
+	go func() {
+		_, err := Dial(t.Context(), l.Addr().String(), cfg)
+		beyond <- err
+	}()
+	eventually(t, "the backlog fills", func() bool { return len(l.ready) == 1 })
+
+	require.NoError(t, l.Close())
+	_, err = waiting.Read(make([]byte, 1))
+	require.ErrorIs(t, err, syscall.ECONNRESET)
+	require.ErrorIs(t, <-beyond, syscall.ECONNREFUSED)
+	_, err = l.Accept()
+	require.ErrorIs(t, err, net.ErrClosed)
+	require.ErrorIs(t, l.Close(), net.ErrClosed)
+	transfer(t, kept, keptServer, []byte("lives on"))
+}

@@ -1,0 +1,224 @@
+package rdmanet
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/testenv"
+	"github.com/goibv/goibv/rdmacm"
+)
+
+func TestGuestBadWire(t *testing.T) {
+	cfg := strict
+	w, l := wired(t, &cfg)
+	t.Run("loss", func(t *testing.T) {
+		eachPath(t, func(t *testing.T, path Config) {
+			path.LocalAddr, path.Timeout = cfg.LocalAddr, 20*time.Second
+			a, b := connect(t, l, path)
+			w.Lose(5)
+			defer w.Lose(0)
+			before := w.Dropped()
+			transfer(t, a, b, noise(1, 512<<10))
+			require.Greater(t, w.Dropped(), before)
+			transfer(t, b, a, noise(2, 256<<10))
+		})
+	})
+	t.Run("partition", func(t *testing.T) {
+		brief := cfg
+		brief.Timeout = 4 * time.Second
+		idle, _ := connect(t, l, brief)
+		busy, _ := connect(t, l, brief)
+		patient, patientServer := connect(t, l, cfg)
+		w.Lose(100)
+		defer w.Lose(0)
+
+		// Nothing is acknowledged, and yet a whole ring goes out.
+		data := noise(1, defaultBuffer)
+		_, err := patient.Write(data)
+		require.NoError(t, err)
+		f, inFlight := patient.snapshot()
+		require.Equal(t, []int{defaultBuffer, 0, 4}, []int{int(f.sent), int(f.acked), inFlight})
+
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		_, err = Dial(ctx, l.Addr().String(), cfg)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.True(t, err.(net.Error).Timeout()) //nolint:errorlint // as callers of net.Dial do
+
+		_, err = busy.Write(make([]byte, 2*defaultBuffer))
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+		require.ErrorIs(t, busy.Close(), syscall.ETIMEDOUT, "written bytes were lost")
+		_, err = idle.Read(data)
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+		require.NoError(t, idle.Close())
+
+		w.Lose(0)
+		require.NoError(t, patient.Close())
+		got, err := io.ReadAll(patientServer)
+		require.NoError(t, err)
+		require.Equal(t, data, got)
+	})
+}
+
+func TestGuestIdleOutlivesTimeout(t *testing.T) {
+	cfg := strict
+	cfg.Timeout = 2 * time.Second
+	a, b := pair(t, cfg)
+	time.Sleep(cfg.Timeout * 5 / 4)
+	transfer(t, a, b, []byte("still here"))
+}
+
+// The wire's clean-up removes the devices, and fails unless they are let go of.
+func TestGuestDeviceRemoval(t *testing.T) {
+	testenv.Guest(t)
+	var (
+		a   *Conn
+		l   *Listener
+		err error
+	)
+	if !t.Run("wire", func(t *testing.T) {
+		cfg := strict
+		w, _ := wired(t, &cfg)
+		l, err = Listen(netip.AddrPortFrom(w.B.Addr, 0).String(), cfg)
+		require.NoError(t, err)
+		a, err = Dial(t.Context(), l.Addr().String(), cfg)
+		require.NoError(t, err)
+	}) {
+		return
+	}
+	_, err = a.Read(make([]byte, 1))
+	require.ErrorIs(t, err, ibv.ErrDeviceLost)
+	<-l.life.Done()
+	_, err = l.Accept()
+	require.ErrorIs(t, err, ibv.ErrDeviceLost)
+	require.NoError(t, a.Close())
+	require.NoError(t, l.Close())
+}
+
+func TestGuestDialFailures(t *testing.T) {
+	l := listen(t, guestAddr, strict)
+	require.NoError(t, l.Close())
+	_, err := Dial(t.Context(), l.Addr().String(), strict)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+
+	other, err := rdmacm.Listen(guestAddr, rdmacm.ListenConfig{})
+	require.NoError(t, err)
+	defer other.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	dialled := make(chan error)
+	next := func(ctx context.Context) *rdmacm.Request {
+		go func() {
+			_, err := Dial(ctx, other.Addr().String(), strict)
+			dialled <- err
+		}()
+		request, err := other.Next(t.Context())
+		require.NoError(t, err)
+		closeLater(t, request)
+		return request
+	}
+	next(ctx)
+	cancel()
+	require.ErrorIs(t, <-dialled, context.Canceled)
+
+	request := next(t.Context())
+	cm, err := request.Accept(t.Context(), rawQueues(t, request.Device()).qp, rdmacm.ConnConfig{PrivateData: []byte("HTTP/1.1 400")})
+	require.NoError(t, err)
+	defer cm.Close()
+	require.ErrorIs(t, <-dialled, ErrProtocol)
+}
+
+func rawQueues(t *testing.T, device string) *queues {
+	cfg, err := strict.complete()
+	require.NoError(t, err)
+	q, err := newQueues(device, 0, &cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, q.close()) })
+	return q
+}
+
+// rawDial is a peer that sends whatever the test likes.
+func rawDial(t *testing.T, l *Listener, change func(*hello)) (*queues, *rdmacm.Conn, error) {
+	route, err := rdmacm.Resolve(t.Context(), l.Addr().String(), rdmacm.ResolveConfig{})
+	require.NoError(t, err)
+	q := rawQueues(t, route.Device())
+	h := newHello(q.recv.Remote())
+	change(&h)
+	cm, err := route.Dial(t.Context(), q.qp, rdmacm.ConnConfig{PrivateData: h.bytes()})
+	if err == nil {
+		closeLater(t, cm)
+	}
+	return q, cm, err
+}
+
+func TestGuestBadPeers(t *testing.T) {
+	eachPath(t, func(t *testing.T, cfg Config) {
+		turnedAway := make(chan error, 1)
+		cfg.OnHandshakeError = func(err error) { turnedAway <- err }
+		l := listen(t, guestAddr, cfg)
+		good, goodServer := connect(t, l, cfg)
+		_, err := good.Write([]byte("unharmed"))
+		require.NoError(t, err)
+
+		_, _, err = rawDial(t, l, func(h *hello) { *h = hello{} })
+		var rejected *rdmacm.RejectError
+		require.ErrorAs(t, err, &rejected)
+		require.ErrorIs(t, parseRefusal(rejected.PrivateData), ErrProtocol)
+		require.ErrorIs(t, <-turnedAway, ErrProtocol)
+
+		for name, c := range map[string]struct {
+			spoil func(*ibv.SendWR, *Conn)
+			want  error
+		}{
+			"kind":         {func(wr *ibv.SendWR, _ *Conn) { wr.Imm = header{kind: 9}.imm() }, ErrProtocol},
+			"byte credits": {func(wr *ibv.SendWR, _ *Conn) { wr.Imm = header{bytes: 1}.imm() }, ErrProtocol},
+			"slot credits": {func(wr *ibv.SendWR, _ *Conn) { wr.Imm = header{slots: 1}.imm() }, ErrProtocol},
+			"length":       {func(wr *ibv.SendWR, _ *Conn) { wr.Buf = wr.More[0] }, ErrProtocol},
+			"empty send":   {func(wr *ibv.SendWR, _ *Conn) { *wr = ibv.SendWR{} }, ErrProtocol},
+			"send":         {func(wr *ibv.SendWR, _ *Conn) { wr.Op = ibv.OpSend }, nil},
+			"read":         {func(wr *ibv.SendWR, _ *Conn) { wr.Op = ibv.OpRead }, nil},
+			"past ring":    {func(wr *ibv.SendWR, _ *Conn) { wr.Remote.Addr += defaultBuffer - 1 }, nil},
+			"send ring":    {func(wr *ibv.SendWR, c *Conn) { wr.Remote = c.queues.send.Remote() }, nil},
+			"other's ring": {func(wr *ibv.SendWR, _ *Conn) { wr.Remote = goodServer.queues.recv.Remote() }, nil},
+		} {
+			t.Run(name, func(t *testing.T) {
+				// A later version, with features of its own, is answered in version 1.
+				q, cm, err := rawDial(t, l, func(h *hello) { h.Version, h.Features = 7, 0xff })
+				require.NoError(t, err)
+				reply, err := parseReply(cm.PrivateData())
+				require.NoError(t, err)
+				server := accept(t, l)
+				copy(q.send.Bytes(), "overruns")
+				first := ibv.SendWR{Op: ibv.OpWriteImm, Buf: q.send.Slice(0, 8), Remote: reply.Ring}
+				bad := first
+				bad.More = []ibv.Buffer{q.send.Buffer()}
+				c.spoil(&bad, server)
+				bad.More = nil
+				_, err = q.qp.PostSend([]ibv.SendWR{first, bad})
+				require.NoError(t, err)
+
+				got, err := io.ReadAll(server)
+				require.Equal(t, "overruns", string(got))
+				require.Error(t, err)
+				require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+				if c.want != nil { // the adapter refuses the others, each in its own way
+					require.ErrorIs(t, err, c.want)
+				}
+				<-cm.Context().Done()
+			})
+		}
+		require.NoError(t, good.Close())
+		got, err := io.ReadAll(goodServer)
+		require.NoError(t, err)
+		require.Equal(t, "unharmed", string(got))
+	})
+}

@@ -1,0 +1,178 @@
+package rdmanet
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/internal/testenv"
+)
+
+// model is one end of a connection, whose wire is a slice.
+type model struct {
+	flow
+	t       *testing.T
+	peer    *model
+	total   uint64   // to write
+	wire    []frame  // sent, and not yet received
+	unacked []uint64 // received, and not yet completed
+}
+
+// act does one thing if it can, and reports whether it could.
+func (m *model) act(choice int, limit uint64) bool {
+	switch choice {
+	case 0:
+		n := min(m.writable(), m.total-m.written, limit)
+		m.written += n
+		if m.written == m.total {
+			m.ending = kindFinish
+		}
+		require.LessOrEqual(m.t, m.written-m.acked, m.sendRing, "unacknowledged bytes were overwritten")
+		require.LessOrEqual(m.t, m.written-m.peer.read, m.peerRing, "unread bytes would be overwritten")
+		return n > 0
+	case 1:
+		fr, ok := m.next()
+		if ok {
+			m.wire = append(m.wire, fr)
+			require.LessOrEqual(m.t, len(m.wire), slots, "a frame would find no receive")
+			require.LessOrEqual(m.t, fr.offset%m.sendRing+fr.length, m.sendRing)
+		}
+		return ok
+	case 2:
+		if len(m.wire) == 0 {
+			return false
+		}
+		fr := m.wire[0]
+		m.wire, m.unacked = m.wire[1:], append(m.unacked, fr.length)
+		require.Equal(m.t, m.peer.received, fr.offset)
+		require.NoError(m.t, m.peer.receive(parseHeader(fr.imm()), fr.length))
+		return true
+	case 3:
+		if len(m.unacked) == 0 {
+			return false
+		}
+		m.acked, m.unacked = m.acked+m.unacked[0], m.unacked[1:]
+		return true
+	}
+	n := min(m.readable(), limit)
+	m.read += n
+	return n > 0
+}
+
+// Under any schedule two ends keep the rules, deliver all, and then fall silent.
+func TestFlowSchedules(t *testing.T) {
+	seeds := uint64(100)
+	if testenv.Long() {
+		seeds = 5000
+	}
+	for seed := range seeds {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		ring := func() uint64 { return []uint64{minRing, 5000, 64 << 10, 16 << 20}[rng.IntN(4)] }
+		var ends [2]*model
+		var limits [2]uint64
+		for i := range ends {
+			limits[i] = 1 << rng.IntN(22)
+			ends[i] = &model{t: t, total: rng.Uint64N(300 * limits[i]), flow: flow{sendRing: ring(), recvRing: ring(), peerSlots: slots}}
+		}
+		for i, m := range ends {
+			m.peer, m.peerRing = ends[1-i], ends[1-i].recvRing
+			m.total = min(m.total, 20*min(m.sendRing, m.peerRing))
+		}
+		// Long runs of one action starve the others. It is over when all ten fail in a row.
+		for idle, rounds := uint(0), 0; idle != 1<<10-1; rounds++ {
+			require.Less(t, rounds, 1e6, "seed %d: the ends never fall silent", seed)
+			choice := rng.IntN(10)
+			idle |= 1 << choice
+			for range 1 << rng.IntN(8) {
+				side := choice % 2
+				limit := 1 + rng.Uint64N(max(limits[side], uint64(choice/8)*limits[1-side]))
+				if !ends[side].act(choice/2, limit) {
+					break
+				}
+				idle = 0
+				if choice/2 == 0 && seed%2 == 0 {
+					ends[side].act(1, 0) // as Write does
+				}
+			}
+		}
+		for _, m := range ends {
+			m.act(0, 0)
+			m.act(1, 0)
+			m.act(2, 0)
+			require.Equal(t, m.total, m.peer.read, "seed %d: stuck", seed)
+			require.Equal(t, kindFinish, m.peer.peerEnded, "seed %d", seed)
+		}
+	}
+}
+
+func TestFlowKeepsTheLastSlotForAGrant(t *testing.T) {
+	f := flow{sendRing: minRing, recvRing: minRing, peerRing: minRing, peerSlots: minSlots}
+	for i := range minSlots {
+		f.written++
+		_, ok := f.next()
+		require.Equal(t, i < minSlots-1, ok)
+	}
+	require.NoError(t, f.receive(header{}, 0))
+	fr, ok := f.next()
+	require.True(t, ok)
+	require.Equal(t, frame{header{slots: 1}, minSlots - 1, 1}, fr)
+}
+
+func TestFlowRefuses(t *testing.T) {
+	for want, frames := range map[string][]frame{
+		"unknown kind 3":            {{header: header{kind: 3}}},
+		"no slot granted":           make([]frame, slots+1),
+		"2 slots when 1":            {{header: header{slots: 2}}},
+		"11 bytes when 10":          {{header: header{bytes: 11}}},
+		"ended twice":               {{header: header{kind: kindClose}}, {header: header{kind: kindFinish}}},
+		"1 bytes past the end":      {{header: header{kind: kindFinish}}, {length: 1}},
+		"2 bytes past the end":      {{header: header{kind: kindClose}, length: 2}},
+		"4097 bytes when":           {{length: minRing + 1}},
+		"when there is room for 96": {{length: 4000}, {length: 97}},
+	} {
+		f := flow{sendRing: minRing, recvRing: minRing, peerRing: minRing, peerSlots: slots, written: 10, sent: 10, usedSlots: 1}
+		last := frames[len(frames)-1]
+		for _, fr := range frames[:len(frames)-1] {
+			require.NoError(t, f.receive(fr.header, fr.length))
+		}
+		before := f
+		err := f.receive(last.header, last.length)
+		require.ErrorIs(t, err, ErrProtocol, want)
+		require.ErrorContains(t, err, want)
+		require.Equal(t, before, f)
+	}
+}
+
+// No run of frames takes an offset outside a ring, or a credit past what exists.
+func FuzzFrames(f *testing.F) {
+	f.Add([]byte("\x00\x00\x00\x00\x00\x10\x03" + "\x00\x10\x04\x00\x0f\x00\x07" + "\x10\x00\x00\x00\x00\x00\x07"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		fl := flow{sendRing: 5000, recvRing: minRing, peerRing: 6000, peerSlots: minSlots}
+		for ; len(b) >= 7; b = b[7:] {
+			if b[6]&1 != 0 {
+				fl.written += fl.writable()
+			}
+			if b[6]&2 != 0 {
+				fl.read += fl.readable()
+			}
+			if b[6]&4 != 0 {
+				fl.acked = fl.sent
+			}
+			for fr, ok := fl.next(); ok; fr, ok = fl.next() {
+				require.LessOrEqual(t, fr.offset%fl.sendRing+fr.length, fl.sendRing)
+				require.LessOrEqual(t, fr.offset%fl.peerRing+fr.length, fl.peerRing)
+			}
+			before := fl
+			if err := fl.receive(parseHeader(binary.BigEndian.Uint32(b)), uint64(binary.BigEndian.Uint16(b[4:]))); err != nil {
+				require.ErrorIs(t, err, ErrProtocol)
+				require.Equal(t, before, fl)
+			}
+			require.LessOrEqual(t, fl.received-fl.read, fl.recvRing)
+			require.LessOrEqual(t, fl.written-fl.freed, fl.peerRing)
+			require.LessOrEqual(t, fl.usedSlots, fl.peerSlots)
+			require.LessOrEqual(t, fl.owedSlots, uint32(slots))
+		}
+	})
+}

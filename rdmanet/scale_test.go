@@ -1,0 +1,83 @@
+package rdmanet
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func entries(t *testing.T, dir string) int {
+	list, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	return len(list)
+}
+
+func TestGuestHundredConnections(t *testing.T) {
+	l := listen(t, guestAddr, strict)
+	const count = 100
+	var clients, servers [count]*Conn
+	threads := entries(t, "/proc/self/task")
+	for i := range count {
+		clients[i], servers[i] = connect(t, l, strict)
+	}
+	var wg sync.WaitGroup
+	for _, c := range servers {
+		wg.Go(func() {
+			_, err := io.Copy(c, c)
+			assert.NoError(t, err)
+			assert.NoError(t, c.CloseWrite())
+		})
+	}
+
+	// Polling or arming would be a cgo call, and a blocked call would hold a thread.
+	eventually(t, "idle connections make no call", func() bool {
+		calls := runtime.NumCgoCall()
+		time.Sleep(300 * time.Millisecond)
+		return runtime.NumCgoCall() == calls
+	})
+	require.Less(t, entries(t, "/proc/self/task"), threads+count/4)
+
+	for i, c := range clients {
+		wg.Go(func() { transfer(t, c, c, noise(uint64(i), 80<<10)) })
+	}
+	wg.Wait()
+}
+
+func TestGuestCyclesLeakNothing(t *testing.T) {
+	l := listen(t, guestAddr, strict)
+	cycle := func() {
+		a, err := Dial(t.Context(), l.Addr().String(), strict)
+		require.NoError(t, err)
+		_, err = a.Write([]byte("x"))
+		require.NoError(t, err)
+		require.NoError(t, a.Close())
+		b, err := l.Accept()
+		require.NoError(t, err)
+		got, err := io.ReadAll(b)
+		require.NoError(t, err)
+		require.Equal(t, "x", string(got))
+		require.NoError(t, b.Close())
+	}
+	resources := func() string {
+		out, err := exec.Command("rdma", "resource", "show", "rxe0").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		require.Contains(t, string(out), "cm_id")
+		return string(out)
+	}
+	cycle() // librdmacm opens a context of its own, and keeps it
+	counts, fds, running := resources(), entries(t, "/proc/self/fd"), goleak.IgnoreCurrent()
+	for range 500 {
+		cycle()
+	}
+	require.Equal(t, counts, resources())
+	require.Equal(t, fds, entries(t, "/proc/self/fd"))
+	goleak.VerifyNone(t, running)
+}

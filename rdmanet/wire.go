@@ -1,0 +1,134 @@
+package rdmanet
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"syscall"
+
+	"github.com/goibv/goibv/ibv"
+)
+
+// ErrProtocol is a peer that speaks something else, or that broke the rules.
+var ErrProtocol = errors.New("rdmanet protocol violation")
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrProtocol, fmt.Sprintf(format, args...))
+}
+
+// version is the newest wire format that this package speaks.
+const version = 1
+
+var magic = [4]byte{'R', 'N', 'E', 'T'}
+
+// The limits of the wire format.
+const (
+	minRing, maxRing   = 4 << 10, 1 << 30
+	minSlots, maxSlots = 4, 1<<slotBits - 1
+)
+
+// refusal is a listener's reason for rejecting a request.
+type refusal uint8
+
+const (
+	refusedHello     refusal = iota + 1 // malformed, or of a version that it no longer speaks
+	refusedResources                    // it could not set the connection up
+)
+
+// hello is the private data of a request, a reply or a rejection. It is
+// big-endian, and later versions may only append to it.
+type hello struct {
+	Magic   [4]byte
+	Version uint8
+	Refusal refusal
+	// Slots is how many frames the sender can receive before it grants more.
+	Slots uint16
+	// Features are offered in a request, and those that both know return in the
+	// reply. None is defined yet.
+	Features uint32
+	Ring     ibv.RemoteBuffer
+}
+
+func newHello(ring ibv.RemoteBuffer) hello {
+	return hello{Magic: magic, Version: version, Slots: slots, Ring: ring}
+}
+
+func (h hello) bytes() []byte {
+	b, _ := binary.Append(nil, binary.BigEndian, h) // fails only for a type of no fixed size
+	return b
+}
+
+func decodeHello(b []byte) (h hello, ok bool) {
+	_, err := binary.Decode(b, binary.BigEndian, &h)
+	return h, err == nil && h.Magic == magic
+}
+
+// parseRequest takes any version, since a dialler speaks all up to the one that it names.
+func parseRequest(b []byte) (hello, error) {
+	h, ok := decodeHello(b)
+	switch {
+	case !ok:
+		return h, violation("the peer speaks another protocol")
+	case h.Version == 0:
+		return h, violation("the peer speaks version 0")
+	case h.Slots < minSlots || h.Slots > maxSlots:
+		return h, violation("the peer has %d slots, not from %d to %d", h.Slots, minSlots, maxSlots)
+	case h.Ring.Len < minRing || h.Ring.Len > maxRing:
+		return h, violation("the peer's ring has %d bytes, not from %d to %d", h.Ring.Len, minRing, maxRing)
+	case h.Ring.Addr > math.MaxUint64-h.Ring.Len:
+		return h, violation("the peer's ring runs past the last address")
+	}
+	return h, nil
+}
+
+func parseReply(b []byte) (hello, error) {
+	h, err := parseRequest(b)
+	if err == nil && (h.Version > version || h.Features != 0) {
+		err = violation("the peer chose version %d with features %#x, which were not offered", h.Version, h.Features)
+	}
+	return h, err
+}
+
+func (r refusal) bytes() []byte { return hello{Magic: magic, Version: version, Refusal: r}.bytes() }
+
+// parseRefusal explains a rejection, or gives nil if it is not one of ours.
+func parseRefusal(b []byte) error {
+	h, ok := decodeHello(b)
+	switch {
+	case ok && h.Refusal == refusedHello:
+		return fmt.Errorf("%w: %w", syscall.ECONNREFUSED, violation("the listener speaks version %d, and did not take ours", h.Version))
+	case ok && h.Refusal == refusedResources:
+		return fmt.Errorf("%w: the listener is out of resources, such as locked memory", syscall.ECONNREFUSED)
+	}
+	return nil
+}
+
+// kind is what a frame says, beside its credits.
+type kind uint8
+
+const (
+	kindData   kind = iota // the next bytes of the stream, or none
+	kindFinish             // the sender will write no more
+	kindClose              // nor will it read
+)
+
+// header is a frame's immediate data.
+type header struct {
+	kind kind
+	// The credits that the frame grants.
+	slots, bytes uint32
+}
+
+const (
+	slotBits, byteBits = 8, 20
+	maxByteGrant       = 1<<byteBits - 1
+)
+
+func (h header) imm() uint32 {
+	return uint32(h.kind)<<(slotBits+byteBits) | h.slots<<byteBits | h.bytes
+}
+
+func parseHeader(imm uint32) header {
+	return header{kind(imm >> (slotBits + byteBits)), imm >> byteBits & maxSlots, imm & maxByteGrant}
+}
