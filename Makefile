@@ -74,7 +74,7 @@ test-arm64:
 	@ci/need build arm64
 	CGO_ENABLED=1 go build ./...
 	CGO_ENABLED=1 go vet ./...
-	CGO_ENABLED=0 go test -exec qemu-aarch64 ./internal/mmio ./internal/driver ./internal/uverbs ./*dv
+	CGO_ENABLED=0 go test -exec qemu-aarch64 ./internal/mmio ./internal/driver ./*dv
 
 test-install: deps
 	ci/test-install

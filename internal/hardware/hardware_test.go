@@ -6,13 +6,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goibv/goibv/bnxtdv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/conformance"
 	"github.com/goibv/goibv/internal/testenv"
+	"github.com/goibv/goibv/mlx5dv"
+	"github.com/goibv/goibv/mthcadv"
 	"github.com/goibv/goibv/rxedv"
 )
 
-var drivers = []ibv.Driver{rxedv.Driver}
+var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
 
 // report prints a line of the summary that ci/test-hardware makes.
 func report(name, format string, args ...any) {
