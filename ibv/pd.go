@@ -1,8 +1,10 @@
 package ibv
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv/cgo"
@@ -28,7 +30,16 @@ func (d *Device) AllocPD() (*PD, error) {
 	return made(pd, pd.create(kindPD, func() (err error) {
 		pd.verbs, err = d.verbs.AllocPD()
 		return err
-	}, func() error { return gone(pd.verbs.Dealloc()) }, &d.node))
+	}, pd.release, &d.node))
+}
+
+func (pd *PD) release() error {
+	err := pd.verbs.Dealloc()
+	// A provider that failed to destroy a removed device's objects may go on counting them.
+	if errors.Is(err, syscall.EBUSY) && pd.dev.probeLoss() {
+		return nil
+	}
+	return gone(err)
 }
 
 // Device is the device that the PD belongs to.
