@@ -47,6 +47,11 @@ func CreateQP(pd *cgo.PD, attr *cgo.QPInitAttr, cfg QPConfig) (*cgo.QP, error) {
 	var flags C.uint32_t = C.MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
 	if cfg.ScatterToCQE {
 		flags = C.MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
+		if C.go_mlx5_long_cqes() {
+			// In such an entry libmlx5 44 looks for a response in the wrong place.
+			// With neither flag, only messages are scattered.
+			flags = 0
+		}
 	}
 	for {
 		init.cap = *capacity

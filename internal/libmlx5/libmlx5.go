@@ -12,6 +12,7 @@ import "unsafe"
 type QPConfig struct {
 	// ScatterToCQE lets the adapter deliver a small message, or the response to
 	// a READ or an atomic, inside its CQE. Whoever polls must then copy it out.
+	// With 128-byte CQEs it covers only messages.
 	ScatterToCQE bool
 }
 
