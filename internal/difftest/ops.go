@@ -1,0 +1,245 @@
+//go:build linux && cgo && amd64
+
+package difftest
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/sim"
+)
+
+// longest is the longest payload. Receives have room for it, but for a few.
+const longest = 300
+
+// operate makes a random operation, and describes it. The choices never depend
+// on a completion, so that an allowed difference cannot part the two sides.
+func (w *world) operate() string {
+	e, cq := w.ends[w.rand.IntN(len(w.ends))], &w.cqs[w.rand.IntN(cqCount)]
+	switch dice := w.rand.IntN(1000); {
+	case (w.stopped(e) || w.stopped(e.peer)) && w.oneIn(6), dice < 2:
+		return w.renew(e)
+	case dice < 290:
+		return w.send(e)
+	case dice < 500:
+		return w.receive(e)
+	case dice < 700:
+		w.adapter.Step()
+		return "let the adapter work"
+	case dice < 940:
+		return w.poll(cq)
+	case dice < 985:
+		solicited := w.oneIn(2)
+		require.NoError(w.t, cq.ReqNotify(solicited))
+		return fmt.Sprintf("arm CQ %#x, solicited %t", cq.num, solicited)
+	case dice < 990 && !w.target.NoResize:
+		entries := cq.demand << w.rand.IntN(3)
+		require.NoError(w.t, cq.Resize(entries))
+		return fmt.Sprintf("resize CQ %#x to %d", cq.num, entries)
+	case dice < 993:
+		require.NoError(w.t, e.Modify(ibv.QPAttr{State: ibv.StateError}, ibv.AttrState))
+		return fmt.Sprintf("stop QP %#x", e.Num())
+	}
+	status := failures[w.rand.IntN(len(failures))]
+	w.adapter.FailNext(status)
+	return fmt.Sprintf("fail the next send with %v", ibv.Status(status))
+}
+
+var failures = []sim.Status{
+	sim.StatusLocalLength, sim.StatusLocalQPOperation, sim.StatusLocalProtection, sim.StatusBind, sim.StatusBadResponse,
+	sim.StatusLocalAccess, sim.StatusRemoteInvalidRequest, sim.StatusRemoteAccess, sim.StatusRemoteOperation,
+	sim.StatusRetryExceeded, sim.StatusRNRRetryExceeded, sim.StatusRemoteAborted,
+}
+
+// renew resets or replaces both QPs of a pair, whatever they have outstanding or unread.
+func (w *world) renew(e *end) string {
+	replace := w.oneIn(3)
+	for _, e := range []*end{e, e.peer} {
+		if e.silent = 0; replace {
+			require.NoError(w.t, e.Close())
+			e.QP = must(w.pd.CreateQP(e.cfg))(w.t)
+		} else {
+			require.NoError(w.t, e.Reset())
+		}
+	}
+	w.connect(e)
+	w.connect(e.peer)
+	return fmt.Sprintf("renew QPs %#x and %#x, replacing them %t", e.Num(), e.peer.Num(), replace)
+}
+
+func (w *world) poll(cq *queue) string {
+	wcs := make([]ibv.WC, w.between(1, 1<<w.rand.IntN(6)))
+	for i := range wcs {
+		// A driver must set every field.
+		wcs[i] = ibv.WC{Timestamp: 1, Len: 1, Imm: 1, VendorErr: 1, Status: 1, Flags: 1, SrcQP: 1, SLID: 1, PKeyIndex: 1, SL: 1, PathBits: 1}
+	}
+	poll := (*ibv.CQ).Poll
+	if w.oneIn(3) && w.direct && w.target.View != nil {
+		poll = w.target.View
+	}
+	n, err := poll(cq.CQ, wcs)
+	w.seen.Completions = completions(wcs[:n])
+	return fmt.Sprintf("poll CQ %#x for %d: error %v", cq.num, len(wcs), err)
+}
+
+func completions(wcs []ibv.WC) (list []Completion) {
+	for _, wc := range wcs {
+		c := Completion{wc, wc.QP.Num(), wc.QP.Config().Transport}
+		c.QP = nil
+		list = append(list, c)
+	}
+	return list
+}
+
+func (w *world) id() uint64 {
+	w.lastID++
+	return w.lastID
+}
+
+func (w *world) buffer(size int) ibv.Buffer {
+	from := w.rand.IntN(memorySize - size)
+	return w.mr.Slice(from, from+size)
+}
+
+// list splits size bytes over at most sges buffers, with an empty one now and then.
+func (w *world) list(size, sges int) (first ibv.Buffer, more []ibv.Buffer) {
+	var all []ibv.Buffer
+	for left := w.between(1, sges); left > 0; left-- {
+		part := size
+		if left > 1 {
+			part = w.between(0, min(size, 1<<w.rand.IntN(9)))
+		}
+		if w.oneIn(12) {
+			all = append(all, ibv.Buffer{})
+		}
+		all, size = append(all, w.buffer(part)), size-part
+	}
+	return all[0], all[1:]
+}
+
+func (w *world) batchSize() int { return w.between(1, 1<<w.rand.IntN(3)) }
+
+// posted describes a post, which may fail only for want of room.
+func (w *world) posted(what string, e *end, n int, err error) string {
+	if !errors.Is(err, ibv.ErrQueueFull) {
+		require.NoError(w.t, err)
+	}
+	return fmt.Sprintf("post %s up to id %d on QP %#x: took %d", what, w.lastID, e.Num(), n)
+}
+
+func taken(err error) (int, error) {
+	if err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+func (w *world) receive(e *end) string {
+	post, postOne := e.PostRecv, e.Recv
+	if e.cfg.SRQ != nil {
+		post, postOne = w.srq.PostRecv, w.srq.Recv
+	}
+	if w.oneIn(4) {
+		n, err := taken(postOne(w.id(), w.buffer(ibv.GRHSize+longest)))
+		return w.posted("a plain receive", e, n, err)
+	}
+	wrs := make([]ibv.RecvWR, w.batchSize())
+	for i := range wrs {
+		size := ibv.GRHSize + longest
+		if w.oneIn(150) {
+			size = w.rand.IntN(2) * 20
+		}
+		wrs[i].ID = w.id()
+		wrs[i].Buf, wrs[i].More = w.list(size, e.cfg.MaxRecvSGE)
+	}
+	n, err := post(wrs)
+	return w.posted(fmt.Sprint(len(wrs), " receives"), e, n, err)
+}
+
+// ops lists the operations that carry a payload and need no window.
+func (w *world) ops(transport ibv.Transport) []ibv.Op {
+	ops := []ibv.Op{ibv.OpSend, ibv.OpSend, ibv.OpSendImm}
+	if transport != ibv.UD {
+		ops = append(ops, ibv.OpWrite, ibv.OpWriteImm)
+	}
+	if transport == ibv.RC {
+		if ops = append(ops, ibv.OpRead); w.has(sim.FeatureAtomics) {
+			ops = append(ops, ibv.OpCompareSwap, ibv.OpFetchAdd)
+		}
+	}
+	return ops
+}
+
+func (w *world) send(e *end) string {
+	if e.cfg.Transport != ibv.UD && w.oneIn(6) {
+		n, err := taken(e.Send(w.id(), w.buffer(w.between(1, longest))))
+		if n == 1 {
+			e.silent = 0
+		}
+		return w.posted("a plain send", e, n, err)
+	}
+	wrs, silent := make([]ibv.SendWR, w.batchSize()), make([]int, 1, 8)
+	silent[0] = e.silent
+	var changed *end
+	what := ""
+	for i := range wrs {
+		if i == 0 && e.window != nil && w.oneIn(6) {
+			wrs[i], changed = w.keyRequest(e)
+		} else {
+			ops := w.ops(e.cfg.Transport)
+			wrs[i] = w.request(e, ops[w.rand.IntN(len(ops))])
+		}
+		wr := &wrs[i]
+		wr.ID = w.id()
+		for _, flag := range []ibv.SendFlags{ibv.SendUnsignalled, ibv.SendFence, ibv.SendSolicited} {
+			// A queue full of unsignalled requests would stay so.
+			if w.oneIn(4) && (flag != ibv.SendUnsignalled || silent[i] < e.cfg.SendDepth-1) {
+				wr.Flags |= flag
+			}
+		}
+		silent = append(silent, (silent[i]+1)*int(wr.Flags&ibv.SendUnsignalled))
+		what += fmt.Sprintf("[%v; %v]", wr.Op, wr.Flags)
+	}
+	n, err := e.PostSend(wrs)
+	if e.silent = silent[n]; n > 0 && changed != nil {
+		changed.bound = !changed.bound
+	}
+	return w.posted(what, e, n, err)
+}
+
+func (w *world) request(e *end, op ibv.Op) ibv.SendWR {
+	wr := ibv.SendWR{Op: op, Imm: w.rand.Uint32(), Compare: w.rand.Uint64(), Operand: w.rand.Uint64()}
+	size := w.between(0, min(longest, 8<<w.rand.IntN(7)))
+	if op != ibv.OpRead && op != ibv.OpCompareSwap && op != ibv.OpFetchAdd && w.oneIn(3) {
+		wr.Flags, size = ibv.SendInline, w.between(0, min(longest, e.cfg.MaxInline))
+	}
+	wr.Buf, wr.More = w.list(size, e.cfg.MaxSendSGE)
+	wr.Remote = w.buffer(longest + 8).Remote()
+	if op == ibv.OpCompareSwap || op == ibv.OpFetchAdd {
+		wr.Buf, wr.More, wr.Remote.Addr = w.buffer(8), nil, (wr.Remote.Addr+7)&^7
+	}
+	if w.oneIn(100) {
+		wr.Remote.Key ^= 0x80
+	}
+	if e.cfg.Transport == ibv.UD {
+		wr.Dest = ibv.Dest{AH: w.ah, QPN: e.peer.Num(), QKey: ibv.DefaultQKey}
+	}
+	return wr
+}
+
+// keyRequest makes a request that binds or invalidates a window, and says whose.
+func (w *world) keyRequest(e *end) (ibv.SendWR, *end) {
+	switch {
+	case e.peer.bound && e.cfg.Transport == ibv.RC && w.oneIn(2):
+		wr := w.request(e, ibv.OpSendInv)
+		wr.Key = e.peer.window.Key()
+		return wr, e.peer
+	case e.bound:
+		return ibv.SendWR{Op: ibv.OpLocalInv, Key: e.window.Key()}, e
+	}
+	wr, _ := e.window.Bind(w.buffer(w.between(1, 4096)), ibv.Access(w.rand.Uint32())&ibv.AccessRemote)
+	return wr, e
+}
