@@ -125,3 +125,48 @@ func TestWallTime(t *testing.T) {
 		assert.Equal(t, want, page.wallTime(ticks), "%d ticks", ticks)
 	}
 }
+
+// FuzzDecoder is FuzzCQE without an adapter: less thorough, and far quicker.
+func FuzzDecoder(f *testing.F) {
+	for op := range cqeInvalid {
+		r := newRings(cqeSize, 0)
+		r.produce(op, 1)
+		f.Add(r.cq.ring.bytes(r.cq.ring.at(0)), op%2 == 0)
+	}
+	f.Fuzz(func(t *testing.T, raw []byte, datagram bool) {
+		r := newRings(2*cqeSize, 0)
+		r.qp.sq.targets, r.qp.rq.targets = newTargets(4, 1), newTargets(4, 1)
+		outstanding := map[uint64]bool{}
+		for id, op := range []ibv.Op{ibv.OpSend, ibv.OpLocalInv, ibv.OpRead, ibv.OpRecv, ibv.OpRecv} {
+			if outstanding[uint64(id)] = true; op == ibv.OpRecv {
+				r.recvs.Push(driver.Slot{ID: uint64(id)})
+				continue
+			}
+			r.sends.Push(driver.Slot{ID: uint64(id), Op: uint8(op)})
+			_, err := r.qp.PostSend([]ibv.SendWR{{Op: op}})
+			require.NoError(t, err)
+		}
+		if r.qp.datagram = datagram; datagram {
+			r.qp.plainRecvCQ = nil
+		}
+		for ; len(raw) > 0 && r.produced < ringsEntries; r.produced++ {
+			e := r.cq.ring.at(r.produced)
+			raw = raw[copy(r.cq.ring.bytes(e)[cqeSize:], raw):]
+			if e.kind &^= kindOwner; e.opcode() == cqeInvalid {
+				break
+			}
+		}
+		for range ringsEntries {
+			wcs := make([]ibv.WC, 2)
+			n, err := r.cq.Poll(wcs)
+			if err != nil {
+				require.ErrorIs(t, err, ibv.ErrBadCompletion)
+			}
+			for _, wc := range wcs[:n] {
+				require.True(t, outstanding[wc.ID], "%+v", wc)
+				delete(outstanding, wc.ID)
+			}
+		}
+		require.Equal(t, r.produced, be.U32(r.cq.records[recordConsumed]).Get())
+	})
+}

@@ -32,7 +32,10 @@ func NewView(cq *ibv.CQ) (*View, error) {
 // valid until the step ends, and keeps its place in the ring until then, so give
 // the CQ one entry to spare. The body may post, but must not call the CQ's
 // methods, nor create, reset, drain or close one of its QPs.
-func (v *View) All() iter.Seq[*CQE] { return v.each }
+func (v *View) All() iter.Seq[*CQE] {
+	// A method value would put the body of the loop on the heap.
+	return func(yield func(*CQE) bool) { v.each(yield) }
+}
 
 func (v *View) each(yield func(*CQE) bool) {
 	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {

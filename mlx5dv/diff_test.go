@@ -1,0 +1,87 @@
+//go:build linux && cgo && amd64
+
+package mlx5dv_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/internal/difftest"
+	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/mlx5dv"
+)
+
+func diffTarget() difftest.Target {
+	return difftest.Target{
+		Model: "mlx5", Driver: mlx5dv.Driver, View: difftest.Viewer(mlx5dv.NewView), MaxInline: 200,
+		Allow: []difftest.Difference{{
+			Field:  "send register",
+			Why:    "a QP of the driver has a register to itself, where libmlx5's QPs take turns at a few",
+			Settle: difftest.InTrace(sim.TraceDoorbell, settleRegister),
+		}},
+	}
+}
+
+// A UAR page has two send registers from here on, each with two halves.
+const registers, half = 0x800, 0x100
+
+func settleRegister(t testing.TB, provider, driver *sim.TraceEntry) bool {
+	if provider.Index < registers || provider.Index == driver.Index {
+		return false
+	}
+	require.GreaterOrEqual(t, driver.Index, uint32(registers))
+	require.Less(t, driver.Index, uint32(registers+4*half))
+	provider.Index = provider.Index%half + driver.Index/half*half
+	return true
+}
+
+// A wrong signature stays in the ring, and later WQEs that leave that byte of a block unused sign it too.
+var wrappedSignature = difftest.Difference{
+	Field: "signature",
+	Why:   "libmlx5 signs the bytes past the ring's end in place of the part of a WQE that wrapped",
+	Settle: func(t testing.TB, provider, driver *difftest.Step) bool {
+		fetched := difftest.InTrace(sim.TraceSend, func(t testing.TB, provider, driver *sim.TraceEntry) bool {
+			var parity byte
+			for at, b := range driver.Data {
+				if parity ^= b; at%64 == atSignature && at < len(provider.Data) {
+					provider.Data[at] = b
+				}
+			}
+			require.EqualValues(t, 0xff, parity)
+			return true
+		})
+		// The adapter checks that a BlueFlame copy is the WQE in the ring.
+		copied := difftest.InTrace(sim.TraceDoorbell, func(_ testing.TB, provider, driver *sim.TraceEntry) bool {
+			if provider.Index%64 == atSignature {
+				provider.Data[0] = driver.Data[0]
+			}
+			return provider.Index%64 == atSignature
+		})
+		return fetched(t, provider, driver) || copied(t, provider, driver)
+	},
+}
+
+func TestAgainstLibmlx5(t *testing.T) {
+	t.Run("64-byte CQEs", func(t *testing.T) { difftest.Run(t, diffTarget()) })
+	t.Run("128-byte CQEs, legacy UARs, InfiniBand", func(t *testing.T) {
+		t.Setenv("MLX5_CQE_SIZE", "128")
+		target := diffTarget()
+		target.Config = sim.Config{LegacyUAR: true, LinkLayer: sim.InfiniBand}
+		difftest.Run(t, target)
+	})
+	t.Run("signed WQEs", func(t *testing.T) {
+		t.Setenv("MLX5_QP_SIGNATURE", "0") // any value turns it on
+		t.Setenv("MLX5_SRQ_SIGNATURE", "1")
+		target := diffTarget()
+		target.Allow = append(target.Allow, wrappedSignature)
+		difftest.Run(t, target)
+	})
+}
+
+func FuzzCQE(f *testing.F) { difftest.Fuzz(f, diffTarget()) }
+
+func FuzzCQE128(f *testing.F) {
+	f.Setenv("MLX5_CQE_SIZE", "128")
+	difftest.Fuzz(f, diffTarget())
+}

@@ -1,0 +1,129 @@
+//go:build linux && cgo && amd64
+
+package mlx5dv_test
+
+import (
+	"bytes"
+	"debug/elf"
+	"go/build"
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/mlx5dv"
+)
+
+func TestBlueFlameOnlyOnOwnRegister(t *testing.T) {
+	for name, legacy := range map[string]bool{"dynamic": false, "legacy": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, setup{sim: sim.Config{Trace: true, LegacyUAR: legacy}, qp: ibv.QPConfig{SendDepth: 4, RecvDepth: 1, MaxInline: 300}})
+			rung := func(qp *ibv.QP, wrs ...ibv.SendWR) int {
+				r.post(qp, wrs...)
+				r.adapter.Step()
+				require.Len(t, r.poll(), len(wrs))
+				return len(bytes.Join(r.trace(sim.TraceDoorbell), nil))
+			}
+			write := func(size int, flags ibv.SendFlags) ibv.SendWR {
+				return ibv.SendWR{Op: ibv.OpWrite, Buf: r.mr.Slice(0, size), Remote: r.mr.Remote(), Flags: flags}
+			}
+			small := write(8, 0)
+			assert.Equal(t, 64, rung(r.a, small))
+			assert.Equal(t, 8, rung(r.a, small, small), "a batch")
+			assert.Equal(t, 8, rung(r.a, write(221, ibv.SendInline)), "more than half a register")
+			for range 20 { // round the ring's end
+				assert.Equal(t, 256, rung(r.a, write(220, ibv.SendInline)))
+				assert.Equal(t, 64, rung(r.a, small))
+			}
+			var last *ibv.QP
+			for range 32 {
+				last, _ = r.pair(r.a.Config())
+			}
+			assert.Equal(t, 8, rung(last, small), "a shared register")
+			r.ok(r.b.Close())
+			last, _ = r.pair(r.a.Config())
+			assert.Equal(t, 64, rung(last, small), "a register that was given back")
+		})
+	}
+}
+
+func TestSmallFence(t *testing.T) {
+	r := newRig(t, setup{sim: sim.Config{Trace: true}})
+	window := must(r.pd.AllocMW(ibv.MWConfig{}))
+	write := ibv.SendWR{Op: ibv.OpWrite}
+	bind, _ := window.Bind(r.mr.Buffer(), ibv.AccessRemoteRead)
+	r.ok(r.b.Recv(0, r.mr.Slice(8, 16)))
+	r.post(r.a, bind)
+	r.ok(r.a.Send(0, r.mr.Slice(0, 8)))
+	r.post(r.a, write, ibv.SendWR{Op: ibv.OpLocalInv, Key: bind.Key}, write, write)
+	bind, _ = window.Bind(r.mr.Buffer(), ibv.AccessRemoteRead)
+	r.post(r.a, bind, ibv.SendWR{Op: ibv.OpWrite, Flags: ibv.SendFence}, write)
+	r.adapter.Step()
+	var fences []byte
+	for _, wqe := range r.trace(sim.TraceSend) {
+		fences = append(fences, wqe[atFlags]>>5)
+	}
+	assert.Equal(t, []byte{0, 1, 0, 0, 1, 0, 0, 4, 0}, fences)
+}
+
+// The offsets in a control segment.
+const atSignature, atFlags = 8, 11
+
+func TestHotPathIsPureGo(t *testing.T) {
+	for name, owner := range map[string]bool{"shared": false, "single owner": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, setup{cq: ibv.CQConfig{SingleOwner: owner}, qp: ibv.QPConfig{SingleOwner: owner, MaxSendSGE: 2, MaxRecvSGE: 2, MaxInline: 64}})
+			srq := must(r.pd.CreateSRQ(ibv.SRQConfig{SingleOwner: owner, InlineRecv: true}))
+			c, _ := r.pair(ibv.QPConfig{SendCQ: r.cq, SRQ: srq, SingleOwner: owner})
+			u, v := r.pair(ibv.QPConfig{SendCQ: r.cq, Transport: ibv.UD, SingleOwner: owner})
+			dest := ibv.Dest{AH: must(r.pd.CreateAH(must(v.Endpoint()).Address(ibv.PathConfig{}))), QPN: v.Num(), QKey: ibv.DefaultQKey}
+			view, out, in := must(mlx5dv.NewView(r.cq)), r.mr.Slice(0, 8), r.mr.Slice(1024, 2048)
+			const runs, each = 200, 12
+			succeeded, calls := 0, runtime.NumCgoCall()
+			allocs := testing.AllocsPerRun(runs, func() {
+				must(r.b.PostRecv([]ibv.RecvWR{{ID: 1, Buf: in, More: []ibv.Buffer{in}}, {ID: 2, Buf: in}}))
+				must(r.a.PostSend([]ibv.SendWR{
+					{ID: 3, Buf: out, More: []ibv.Buffer{out}},
+					{ID: 4, Op: ibv.OpWriteImm, Buf: out, Flags: ibv.SendInline, Remote: in.Remote()},
+					{ID: 5, Op: ibv.OpRead, Buf: out, Remote: in.Remote()},
+					{ID: 6, Op: ibv.OpWrite, Buf: out, Remote: in.Remote()},
+				}))
+				r.ok(srq.Recv(7, in))
+				r.ok(c.Send(8, out))
+				r.ok(v.Recv(9, in))
+				must(u.PostSend([]ibv.SendWR{{ID: 10, Buf: out, Dest: dest}}))
+				r.exchange(r.a, r.b, 11)
+				var wcs [each / 2]ibv.WC
+				for _, wc := range wcs[:must(r.cq.Poll(wcs[:]))] {
+					if wc.Err() == nil {
+						succeeded++
+					}
+				}
+				for c := range view.All() {
+					if c.Err() == nil && c.WC().ID == c.ID() {
+						succeeded++
+					}
+				}
+			})
+			// The device's two event readers each make one call as they start.
+			assert.LessOrEqual(t, runtime.NumCgoCall()-calls, int64(2), "cgo calls in %d runs", runs)
+			assert.Zero(t, allocs)
+			assert.Equal(t, (runs+1)*each, succeeded)
+		})
+	}
+}
+
+func TestNeedsNoLibraryToStart(t *testing.T) {
+	assert.Empty(t, must(build.ImportDir(".", 0)).CgoFiles)
+	self := must(elf.Open(must(os.Executable())))
+	defer self.Close()
+	libraries := must(self.ImportedLibraries())
+	require.NotEmpty(t, libraries)
+	for _, library := range libraries {
+		assert.NotRegexp(t, "mlx5|ibverbs", library)
+	}
+}
