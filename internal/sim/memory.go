@@ -267,8 +267,8 @@ func (r *region) locate(addr, length uint64, need Access) (dma.Addr, bool) {
 	return at, r.Access&AccessOnDemand == 0 || present(at, length, need&^(AccessRemoteRead|AccessBind) != 0)
 }
 
-// local checks one segment of a request against the MRs of pd.
-func (pd *PD) local(sge SGE, need Access) (dma.Addr, bool) {
+// Locate checks one segment against the MRs of pd, and gives its place.
+func (pd *PD) Locate(sge SGE, need Access) (dma.Addr, bool) {
 	r := pd.Context.Device.keys.get(sge.Key >> keyTagBits)
 	if r == nil || r.Key != sge.Key || r.PD != pd || r.mr == nil {
 		return 0, false
@@ -356,7 +356,7 @@ func (e *extents) addSGEs(pd *PD, sges []SGE, limit uint64, need Access) bool {
 		if sge.Length = uint32(min(uint64(sge.Length), limit-e.total)); sge.Length == 0 {
 			continue
 		}
-		at, ok := pd.local(sge, need)
+		at, ok := pd.Locate(sge, need)
 		if !ok {
 			return false
 		}

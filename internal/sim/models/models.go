@@ -10,12 +10,14 @@ import (
 	"github.com/goibv/goibv/internal/sim/bnxt"
 	"github.com/goibv/goibv/internal/sim/kernel"
 	"github.com/goibv/goibv/internal/sim/mlx5"
+	"github.com/goibv/goibv/internal/sim/mthca"
 )
 
 // All holds every model, the default first.
 var All = slices.Concat[[]*sim.Model](
 	[]*sim.Model{mlx5.Model},
 	bnxt.Models,
+	mthca.Models,
 )
 
 // Start creates an adapter of the named model.
