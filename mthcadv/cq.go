@@ -43,7 +43,7 @@ func (d *device) CreateCQ(cfg driver.CQConfig) (direct.CQ, error) {
 		return nil, errors.Join(err, verbs.Close())
 	}
 	cq := &completionQueue{
-		CQ: verbs, num: p.num, last: &stranger, register: &d.registers.cq,
+		CQ: verbs, num: p.num, last: &stranger, register: d.register(cqRegister),
 		private: (*privateCQ)((handle + d.inspector.layout.cq).pointer()),
 	}
 	if d.inspector.arbel {

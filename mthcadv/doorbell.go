@@ -5,12 +5,16 @@ import (
 	"github.com/goibv/goibv/internal/mmio"
 )
 
-// registers is the start of the context's doorbell page. The kernel maps it
-// uncached, so a doorbell needs no flush after it.
-type registers struct {
-	_              [2]register
-	send, recv, cq register
-}
+// The registers in the context's doorbell page. The kernel maps it uncached, so
+// a doorbell needs no flush after it. They are not fields of a struct, for Go
+// would read the page to check a pointer to that for nil.
+const (
+	sendRegister address = 0x10
+	recvRegister address = 0x18
+	cqRegister   address = 0x20
+)
+
+func (d *device) register(offset address) *register { return (*register)((d.uar + offset).pointer()) }
 
 // register takes two big-endian words in one store.
 type register uint64

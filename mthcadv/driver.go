@@ -32,10 +32,13 @@ import (
 )
 
 // Driver is the value for [ibv.Direct] and [ibv.RequireDirect].
-var Driver ibv.Driver = direct.Export(family{nativeLayout()})
+var Driver ibv.Driver = direct.Export(family{nativeLayout(), readMemory})
 
 // family is the driver, for a provider whose structs have a given layout.
-type family struct{ layout layout }
+type family struct {
+	layout layout
+	read   func(b []byte, from address) error
+}
 
 const name = "mthcadv"
 
@@ -63,13 +66,11 @@ func (f family) Attach(ctx driver.Context) (direct.Device, error) {
 	}
 	d := &device{
 		verbs:     (*cgo.Context)(ctx.Verbs),
-		inspector: inspector{layout: f.layout, context: addressOf(ctx.Verbs), arbel: arbel, read: readMemory},
+		inspector: inspector{layout: f.layout, context: addressOf(ctx.Verbs), arbel: arbel, read: f.read},
 	}
-	uar, err := d.inspector.probe(d.verbs)
-	if err != nil {
+	if d.uar, err = d.inspector.probe(d.verbs); err != nil {
 		return nil, err
 	}
-	d.registers = (*registers)(uar.pointer())
 	return d, nil
 }
 
@@ -137,7 +138,7 @@ func (in *inspector) probe(ctx *cgo.Context) (uar address, err error) {
 type device struct {
 	verbs     *cgo.Context
 	inspector inspector
-	registers *registers
+	uar       address
 }
 
 func (d *device) CreateChannel() (driver.Source[driver.Tag], error) {

@@ -15,7 +15,7 @@ type address uint64
 func addressOf(p unsafe.Pointer) address { return address(uintptr(p)) }
 
 // pointer is for addresses that the self-check has passed.
-func (a address) pointer() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&a)) }
+func (a address) pointer() unsafe.Pointer { return unsafe.Add(nil, a) }
 
 // layout holds the size of each public struct, which is where the private part begins.
 type layout struct{ context, pd, cq, qp, srq, ah address }

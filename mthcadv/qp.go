@@ -75,8 +75,8 @@ func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
 	if err != nil {
 		return nil, errors.Join(err, verbs.Destroy())
 	}
-	qp.sq = newRing(&p, &p.sq, p.sendOffset, qp.Num(), &d.registers.send)
-	qp.rq = newRing(&p, &p.rq, 0, qp.Num(), &d.registers.recv)
+	qp.sq = newRing(&p, &p.sq, p.sendOffset, qp.Num(), d.register(sendRegister))
+	qp.rq = newRing(&p, &p.rq, 0, qp.Num(), d.register(recvRegister))
 	qp.sq.datagram = cfg.Transport == driver.UD
 	if d.inspector.arbel {
 		qp.sq.record, qp.rq.record = (*uint32)(p.sq.counter.at.pointer()), (*uint32)(p.rq.counter.at.pointer())

@@ -53,7 +53,7 @@ func (d *device) CreateSRQ(cfg driver.SRQConfig) (direct.SRQ, error) {
 	}
 	s := &sharedQueue{
 		SRQ: verbs, buffer: p.ring.start.pointer(), shift: p.shift, room: unit + p.maxSGE*unit, name: p.num << numberShift,
-		depth: uint32(cfg.Depth), register: &d.registers.recv, requests: make([]sharedRequest, p.slots),
+		depth: uint32(cfg.Depth), register: d.register(recvRegister), requests: make([]sharedRequest, p.slots),
 		last: p.lastFree, lastFree: p.lastFree,
 	}
 	if d.inspector.arbel {

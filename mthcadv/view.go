@@ -36,7 +36,7 @@ func NewView(cq *ibv.CQ) (*View, error) {
 // body may post. It must not call the CQ's methods, nor create, reset, drain or
 // close a QP of the CQ. On Tavor each step costs a doorbell, where Poll rings
 // one for a whole batch.
-func (v *View) All() iter.Seq[*CQE] { return v.each }
+func (v *View) All() iter.Seq[*CQE] { return func(yield func(*CQE) bool) { v.each(yield) } }
 
 func (v *View) each(yield func(*CQE) bool) {
 	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {
