@@ -13,11 +13,6 @@ import (
 
 var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
 
-// model names a simulated adapter.
-type model string
-
-func models() []model { return nil }
-
 func openDevice(name string, path dataPath) (*ibv.Device, error) {
 	switch path {
 	case cgoPath:

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibvsim"
 )
 
 const program = "ibv-pingpong"
@@ -80,6 +81,14 @@ func closeInto(err *error, c io.Closer) {
 
 func run(ctx context.Context, o *options, out *printer) (err error) {
 	name := o.device
+	if o.sim != "" {
+		var adapter *ibvsim.Adapter
+		if adapter, err = ibvsim.New(ibvsim.Config{Model: o.sim}); err != nil {
+			return err
+		}
+		defer closeInto(&err, adapter)
+		name = adapter.Name()
+	}
 	if o.list {
 		return list(name, o, out)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibvsim"
 )
 
 // transport names one of the four stock programs.
@@ -53,7 +54,7 @@ type options struct {
 	host      string
 	tcpPort   int
 	device    string
-	sim       model
+	sim       ibvsim.Model
 	path      dataPath
 	transport transport
 	test      testName
@@ -93,7 +94,7 @@ func (o *options) define() {
 	f.Var(choice[testName]{&o.test, testNames}, "test", "the perftest to speak instead:\n"+alternatives(testNames))
 	f.BoolVar(&o.loopback, "loopback", false, "run both ends in this process")
 	f.Var(choice[dataPath]{&o.path, []dataPath{autoPath, cgoPath, directPath}}, "path", "who posts and polls (default auto):\ncgo (libibverbs), direct (pure Go) or auto")
-	f.Var(choice[model]{&o.sim, models()}, "sim", "run both ends on a simulated adapter:\n"+alternatives(models()))
+	f.Var(choice[ibvsim.Model]{&o.sim, ibvsim.Models()}, "sim", "run both ends on a simulated adapter:\n"+alternatives(ibvsim.Models()))
 	f.BoolVar(&o.list, "list", false, "describe the devices; fail if none has an active port")
 
 	f.VarP(number{value: &o.tcpPort, min: 1, max: math.MaxUint16}, "port", "p", "TCP port to listen on or connect to (default 18515)")
