@@ -128,7 +128,9 @@ func (e *end) createQueues() (err error) {
 			cfg.MaxInline = 0
 			qp, err = e.pd.CreateQP(cfg)
 		}
-		if err != nil {
+		if errors.Is(err, errors.ErrUnsupported) {
+			return fmt.Errorf("the device cannot make a %v QP: %w", cfg.Transport, err)
+		} else if err != nil {
 			return err
 		}
 		local, err := qp.Endpoint()
