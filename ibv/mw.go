@@ -1,6 +1,7 @@
 package ibv
 
 import (
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -9,11 +10,16 @@ import (
 
 // MW is a type 2 memory window (struct ibv_mw). It opens part of a region to
 // the peer of one QP, under a key that can be revoked without a system call.
+// Closing that QP leaves the window unbound, with a new key.
 type MW struct {
 	node
-	verbs  *cgo.MW
+	pd     *PD
 	domain atomic.Uint64 // the PD's tag, or 0 once closed
 	key    atomic.Uint32
+
+	mu    sync.Mutex
+	verbs *cgo.MW // nil once freed
+	via   *QP     // through which it may still be bound
 }
 
 // MWConfig describes a window. It has no fields yet.
@@ -21,14 +27,63 @@ type MWConfig struct{}
 
 // AllocMW makes a window that is not bound (ibv_alloc_mw).
 func (pd *PD) AllocMW(MWConfig) (*MW, error) {
-	mw := new(MW)
-	return made(mw, mw.create(kindMW, func() (err error) {
-		if mw.verbs, err = pd.verbs.AllocMW(); err == nil {
-			mw.key.Store(mw.verbs.RKey())
-			mw.domain.Store(pd.tag)
+	mw := &MW{pd: pd}
+	return made(mw, mw.create(kindMW, mw.alloc, func() error {
+		mw.mu.Lock()
+		defer mw.mu.Unlock()
+		return mw.free()
+	}, &pd.node))
+}
+
+func (mw *MW) alloc() error {
+	verbs, err := mw.pd.verbs.AllocMW()
+	if err == nil {
+		mw.verbs = verbs
+		mw.key.Store(verbs.RKey())
+		mw.domain.Store(mw.pd.tag)
+		mw.pd.windows.Store(mw, nil)
+	}
+	return err
+}
+
+func (mw *MW) free() error {
+	if mw.verbs == nil {
+		return nil
+	}
+	err := mw.pd.retire(&mw.domain, mw.verbs.Dealloc)
+	if err == nil {
+		mw.verbs, mw.via = nil, nil
+		mw.pd.windows.Delete(mw)
+	}
+	return err
+}
+
+// posted notes a bind. The QP's send queue is locked, or this is its owner.
+func (mw *MW) posted(qp *QP, key uint32) {
+	mw.mu.Lock()
+	defer mw.mu.Unlock()
+	mw.key.Store(key)
+	mw.via, qp.binds = qp, true
+}
+
+// unbindWindows makes anew the windows that may be bound through a stopped QP,
+// for nothing else unbinds them. An adapter may refuse to destroy such a QP, and
+// Soft-RoCE hangs for a minute and then frees it while it is in use.
+func (qp *QP) unbindWindows() (err error) {
+	if !qp.binds {
+		return nil
+	}
+	for key := range qp.pd.windows.Range {
+		mw := key.(*MW)
+		mw.mu.Lock()
+		if mw.via == qp {
+			if err = firstError(mw.free(), err); mw.verbs == nil {
+				_ = mw.alloc() // or else it counts as closed when it is next bound
+			}
 		}
-		return err
-	}, func() error { return pd.retire(&mw.domain, mw.verbs.Dealloc) }, &pd.node))
+		mw.mu.Unlock()
+	}
+	return err
 }
 
 // Bind makes the request that binds the window to buf under a fresh key
@@ -36,6 +91,9 @@ func (pd *PD) AllocMW(MWConfig) (*MW, error) {
 // The region needs [AccessBind]. A window that is bound must first be
 // invalidated, with [OpLocalInv] or by the peer's [OpSendInv].
 func (mw *MW) Bind(buf Buffer, access Access) (SendWR, RemoteBuffer) {
+	mw.mu.Lock()
+	defer mw.mu.Unlock()
+	mw.via = nil // so that closing its last QP does not spoil this request
 	old := mw.Key()
 	remote := buf.Remote()
 	remote.Key = old&^keyVariant | (old+1)&keyVariant
@@ -48,8 +106,13 @@ const keyVariant = 0xff
 // Key is the key of the last bind that was posted.
 func (mw *MW) Key() uint32 { return mw.key.Load() }
 
-// Handle is the struct ibv_mw, for C code. It is valid until Close.
-func (mw *MW) Handle() unsafe.Pointer { return unsafe.Pointer(mw.verbs) }
+// Handle is the struct ibv_mw, for C code. It is valid until Close, or until the
+// QP that bound the window closes.
+func (mw *MW) Handle() unsafe.Pointer {
+	mw.mu.Lock()
+	defer mw.mu.Unlock()
+	return unsafe.Pointer(mw.verbs)
+}
 
 // Close is ibv_dealloc_mw.
 func (mw *MW) Close() error { return mw.close() }

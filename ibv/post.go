@@ -90,7 +90,7 @@ func (qp *QP) postSend(wrs []SendWR) (posted int, err error) {
 		n, refusal := qp.ring.PostSend(batch[:count])
 		posted += n
 		if last := &batch[count-1]; n == count && last.Op == OpBind {
-			last.Window.key.Store(last.Key)
+			last.Window.posted(qp, last.Key)
 		}
 		if refusal != nil {
 			err = qp.refused("post send", &qp.sends, count-n, refusal)

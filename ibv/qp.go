@@ -115,6 +115,8 @@ type QP struct {
 	port atomic.Uint32
 	// life counts resets. It changes with both CQs locked.
 	life uint64
+	// binds reports that a window has been bound through the QP.
+	binds bool
 
 	lastWQE   atomic.Bool
 	drainBell bell
@@ -382,6 +384,9 @@ func (qp *QP) release() error {
 	defer qp.lockAll()()
 	// If this fails, destroying the QP stops it all the same.
 	_ = qp.quiesce()
+	if err := qp.unbindWindows(); err != nil {
+		return err
+	}
 	qp.ring.Detach()
 	if err := gone(qp.ring.Close()); err != nil {
 		qp.ring.Attach()
