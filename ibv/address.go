@@ -21,7 +21,7 @@ type PathConfig struct {
 	TrafficClass uint8
 	// ServiceLevel is from 0 to 15.
 	ServiceLevel uint8
-	// HopLimit defaults to 64.
+	// HopLimit defaults to 64. On RoCE v2 the kernel takes the route's instead.
 	HopLimit uint8
 	// FlowLabel has 20 bits. RoCE v2 derives the UDP source port from it.
 	FlowLabel uint32

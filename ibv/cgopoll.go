@@ -124,6 +124,11 @@ func (cq *cgoCQ) translate(wc *WC, raw *cgo.WC) (bool, error) {
 
 func (qp *cgoQP) describeReceive(wc *WC, raw *cgo.WC) {
 	wc.Len, wc.Flags = raw.ByteLen, WCFlags(raw.Flags)&(WCImm|WCInvalidated)
+	if !qp.datagram && WCFlags(raw.Flags)&WCChecksumOK != 0 {
+		// Soft-RoCE passes on the kernel's own flag for an invalidation, whose
+		// bit libibverbs uses for something that only datagrams have.
+		wc.Flags |= WCInvalidated
+	}
 	if raw.Opcode == cgo.WCRecvRDMAWithImm {
 		wc.Op = OpRecvWriteImm
 	}

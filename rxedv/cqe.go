@@ -57,13 +57,22 @@ func (e *entry) status() ibv.Status { return ibv.Status(min(e.Status, uint32(ibv
 // received reports whether e is a receive that succeeded.
 func (e *entry) received() bool { return e.Status == 0 && e.ID.queue != sendQueue }
 
-func (e *entry) flags() ibv.WCFlags { return ibv.WCFlags(e.Flags) & (ibv.WCImm | ibv.WCInvalidated) }
+// withInvalidate is the kernel's own IB_WC_WITH_INVALIDATE, which rxe writes in
+// place of libibverbs' flag.
+const withInvalidate cgo.WCFlags = 1 << 2
+
+func (e *entry) flags() ibv.WCFlags {
+	if e.Flags&(withInvalidate|cgo.WCWithInv) != 0 {
+		return ibv.WCInvalidated
+	}
+	return ibv.WCFlags(e.Flags) & ibv.WCImm
+}
 
 func (e *entry) imm() uint32 {
 	switch {
 	case e.Flags&cgo.WCWithImm != 0:
 		return bits.ReverseBytes32(e.Extra)
-	case e.Flags&cgo.WCWithInv != 0:
+	case e.flags() == ibv.WCInvalidated:
 		return e.Extra
 	}
 	return 0
