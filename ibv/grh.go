@@ -69,6 +69,14 @@ func (wc WC) ReplyAddress(buf []byte) (addr Address, err error) {
 		if wc.Flags&WCGRH == 0 {
 			return nil
 		}
+		attr, err := qp.dev.port(port)
+		if err != nil {
+			return err
+		}
+		if attr.LinkLayer == Ethernet {
+			// There adapters put other things in InfiniBand's fields.
+			addr = Address{Path: PathConfig{Port: port}}
+		}
 		grh, err := ParseGRH(buf)
 		if err != nil {
 			return err
