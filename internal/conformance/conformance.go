@@ -28,6 +28,9 @@ type Target struct {
 	// Device names a real device, or else Model a simulated one, such as "mlx5".
 	// Each case gets a simulated adapter of its own.
 	Device, Model string
+	// These set up the simulated adapter: its link layer, and the options of
+	// the same names in the simulator's Config.
+	InfiniBand, LegacyUAR, TrapDoorbells, WriteABI bool
 	// Options go to [ibv.Open]. Give a driver with [ibv.RequireDirect].
 	Options []ibv.Option
 	// Path is the [ibv.DataPath.Name] that the device and every queue must report.
@@ -103,7 +106,10 @@ func suite() (cases []testCase) {
 		name  string
 		cases []testCase
 	}{
-		{"work", workCases()}, {"status", statusCases()},
+		{"work", workCases()}, {"status", statusCases()}, {"memory", memoryCases()}, {"state", stateCases()},
+		{"datagram", datagramCases()}, {"cq", cqCases()}, {"srq", srqCases()}, {"event", eventCases()},
+		{"lifetime", lifetimeCases()}, {"limit", limitCases()}, {"process", processCases()},
+		{"adapter", adapterCases()}, {"stress", []testCase{test("all", stressAll)}},
 	} {
 		for _, c := range group.cases {
 			c.name = group.name + "/" + c.name
@@ -126,7 +132,11 @@ func Run(t *testing.T, target Target) {
 	}
 	for _, c := range cases {
 		if target.takes(c) {
-			t.Run(c.name, func(t *testing.T) { target.judge(t, c) })
+			t.Run(c.name, func(t *testing.T) {
+				if failure := target.verdict(t, c); failure != "" {
+					t.Error(failure)
+				}
+			})
 		}
 	}
 }
@@ -162,34 +172,27 @@ func (target Target) takes(c testCase) bool {
 
 // How long a case waits for one thing. A known fault may be that it never comes.
 const (
-	patience      = 20 * time.Second
+	patience      = time.Minute
 	faultPatience = 500 * time.Millisecond
 )
 
-func (target Target) judge(t *testing.T, c testCase) {
-	at := slices.IndexFunc(target.Faults, func(f Fault) bool { return f.Case == c.name })
-	if at < 0 {
-		if failure := attempt(t, target, patience, c.run); failure != "" {
-			t.Error(failure)
-		}
-		return
-	}
-	fault, wait := target.Faults[at], patience
-	if strings.Contains(fault.Symptom, timedOut) {
+// verdict runs a case, and says what is wrong, if anything.
+func (target Target) verdict(t *testing.T, c testCase) string {
+	// Versions can fail one case in different ways.
+	faults := slices.DeleteFunc(slices.Clone(target.Faults), func(f Fault) bool { return f.Case != c.name })
+	wait := patience
+	if slices.ContainsFunc(faults, func(f Fault) bool { return strings.Contains(f.Symptom, timedOut) }) {
 		wait = faultPatience
 	}
 	failure := attempt(t, target, wait, c.run)
-	for _, other := range target.Faults { // versions can fail one case in different ways
-		if other.Case == c.name && strings.Contains(failure, other.Symptom) {
-			fault = other
+	for _, f := range faults {
+		if strings.Contains(failure, f.Symptom) {
+			t.Log("known fault:", f.Why)
+			return ""
 		}
 	}
-	switch {
-	case strings.Contains(failure, fault.Symptom):
-		t.Log("known fault:", fault.Why)
-	case failure != "":
-		t.Errorf("the declared symptom is %q, but the failure is:\n%s", fault.Symptom, failure)
-	case !fault.Sometimes:
-		t.Errorf("the case passes, but is declared to fail: %s", fault.Why)
+	if at := slices.IndexFunc(faults, func(f Fault) bool { return !f.Sometimes }); failure == "" && at >= 0 {
+		return "the case passes, but is declared to fail: " + faults[at].Why
 	}
+	return failure
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,10 @@ type env struct {
 	t   *testing.T
 	dev *ibv.Device
 	pd  *ibv.PD
+	// adapter is the simulated one, if any. lost excuses what libibverbs cannot
+	// free of a device that has gone.
+	adapter adapter
+	lost    bool
 	// ctx ends at the first failure, and when the case returns.
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -71,8 +76,7 @@ func attempt(t *testing.T, target Target, patience time.Duration, run func(*env)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.guard(func() {
 		e.plugIn()
-		e.dev = e.open()
-		e.pd = must(e.dev.AllocPD())
+		e.reopen()
 		run(e)
 	})
 	e.cancel()
@@ -152,16 +156,19 @@ func (e *env) eventually(what string, holds func() bool) {
 	}
 }
 
-// open opens the target once more, until the end of the case.
-func (e *env) open() *ibv.Device {
+// reopen opens the target once more, and makes the case go on there. What was
+// open stays so until the end of the case.
+func (e *env) reopen() {
 	dev := must(ibv.Open(e.Device, e.Options...))
+	// A closed device must be free to be collected.
+	ref := weak.Make(dev)
 	e.cleanup(func() {
-		if err := dev.Close(); !isClosed(err) {
-			check(err)
+		if dev := ref.Value(); dev != nil {
+			closeIfOpen(dev)
 		}
 	})
 	e.onPath(dev.DataPath())
-	return dev
+	e.dev, e.pd = dev, must(dev.AllocPD())
 }
 
 func (e *env) onPath(path ibv.DataPath) {

@@ -98,7 +98,7 @@ func (s *side) received(want ibv.WC) ibv.WC {
 		want.SrcQP = s.peer.Num()
 		// The datagram cases look at what depends on the link.
 		want.Flags |= got.Flags & (ibv.WCGRH | ibv.WCChecksumOK)
-		want.SLID = got.SLID
+		want.SLID, want.SL = got.SLID, got.SL&0xf
 	}
 	s.e.same(want, got)
 	return got

@@ -23,6 +23,14 @@ func SoftRoCE(device string) Target {
 			{Case: "status/bad_receive_lkey", Symptom: "got receive: local QP operation error", Why: rxeMalformed},
 			{Case: "status/short_receive", Symptom: "got send: remote operation error", Why: rxeMalformed, Sometimes: true},
 			{Case: "status/flush_later_receives", Symptom: timedOut, Why: "a receive has no doorbell, so the kernel never sees one posted in error"},
+			{Case: "memory/window_UC", Symptom: "got local invalidate:", Why: "the kernel's rxe_wr_opcode_info has local invalidation for RC only"},
+			{Case: "memory/window_bounds", Symptom: "got read: success", Why: "the kernel's check_rkey checks the region's range, not the window's"},
+			{Case: "memory/window_needs_right", Symptom: "got bind: flushed", Why: rxeHidesLocalErrors, Sometimes: true},
+			{Case: "state/SQE", Symptom: `"ERR"`, Why: "the kernel's rxe has no SQE state"},
+			{Case: "datagram/multicast", Symptom: timedOut, Why: "the kernel's rxe delivers no multicast within a host, to the stock mckey either"},
+			{Case: "cq/notify_failure", Symptom: timedOut, Why: "the kernel's rxe_cq_post does not count a failure as solicited"},
+			{Case: "event/established", Symptom: timedOut, Why: "the kernel's rxe never raises IB_EVENT_COMM_EST"},
+			{Case: "event/access_error", Symptom: timedOut, Why: "the kernel's rxe never raises IB_EVENT_QP_ACCESS_ERR"},
 		},
 	}
 }

@@ -340,8 +340,7 @@ func toItself(e *env) {
 // betweenOpens connects QPs of two contexts by the text form of their endpoints.
 func betweenOpens(e *env) {
 	a := e.side(ibv.QPConfig{})
-	e.dev = e.open()
-	e.pd = must(e.dev.AllocPD())
+	e.reopen()
 	b := e.side(ibv.QPConfig{})
 	a.peer, b.peer = b, a
 	for _, s := range []*side{a, b} {

@@ -1,0 +1,17 @@
+//go:build !(linux && cgo && (amd64 || arm64))
+
+package conformance
+
+import "errors"
+
+type adapter struct{}
+
+func (e *env) plugIn() {
+	if e.Model != "" {
+		check(errors.New("this build has no simulator"))
+	}
+}
+
+func (e *env) settle() {}
+
+func adapterCases() []testCase { return nil }

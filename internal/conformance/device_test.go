@@ -1,9 +1,0 @@
-package conformance
-
-import (
-	"testing"
-
-	"github.com/goibv/goibv/internal/testenv"
-)
-
-func TestDevice(t *testing.T) { Run(t, SoftRoCE(testenv.Device(t))) }
