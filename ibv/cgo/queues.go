@@ -22,8 +22,9 @@ func (c *Context) CreateCompChannel() (*CompChannel, error) {
 func (ch *CompChannel) GetEvent() (uint64, error) {
 	var context C.uint64_t
 	err := status(func() (C.int, error) {
-		rc, err := C.go_get_cq_event(ch.c(), &context)
-		return rc, err
+		event, err := C.go_get_cq_event(ch.c())
+		context = event.context
+		return event.rc, err
 	})
 	return uint64(context), err
 }

@@ -105,17 +105,17 @@ int go_get_async_event(struct ibv_context *c, uint32_t *type, uint32_t *port, ui
 	return 0;
 }
 
-int go_get_cq_event(struct ibv_comp_channel *ch, uint64_t *context)
+struct go_cq_event go_get_cq_event(struct ibv_comp_channel *ch)
 {
+	const struct go_cq_event failure = {.rc = -1};
 	struct ibv_cq *cq;
 	void *cq_context;
 
-	NEED(ibv_get_cq_event, -1)
+	NEED(ibv_get_cq_event, failure)
 	if (p_ibv_get_cq_event(ch, &cq, &cq_context))
-		return -1;
-	*context = (uintptr_t)cq_context;
+		return failure;
 	p_ibv_ack_cq_events(cq, 1);
-	return 0;
+	return (struct go_cq_event){.context = (uintptr_t)cq_context};
 }
 
 struct ibv_mr *go_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t n, uint64_t iova, unsigned access)

@@ -51,7 +51,12 @@ int go_query_device(struct ibv_context *c, struct ibv_device_attr_ex *attr, size
 int go_query_port(struct ibv_context *c, uint8_t port, struct ibv_port_attr *attr, size_t size);
 int go_query_clock(struct ibv_context *c, uint64_t *ticks);
 int go_get_async_event(struct ibv_context *c, uint32_t *type, uint32_t *port, uint64_t *context);
-int go_get_cq_event(struct ibv_comp_channel *ch, uint64_t *context);
+/* A result by value, for Go would allocate one that C filled in. */
+struct go_cq_event {
+	uint64_t context;
+	int rc;
+};
+struct go_cq_event go_get_cq_event(struct ibv_comp_channel *ch);
 struct ibv_mr *go_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t n, uint64_t iova, unsigned access);
 int go_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, uintptr_t addr, size_t n, int access);
 struct ibv_cq *go_create_cq(struct ibv_context *c, int n, uint64_t context, struct ibv_comp_channel *ch, int vector);

@@ -19,8 +19,12 @@ func newEventFile(fd int, name string) (eventFile, error) {
 
 func (f *eventFile) attr(id AttrID) Attr { return Attr{id: id, object: uint64(f.fd)} }
 
+// read takes one record. Through an io.Reader, each would be allocated.
 func (f *eventFile) read(record []byte) error {
-	_, err := io.ReadFull(f.file, record)
+	n, err := f.file.Read(record)
+	if err == nil && n < len(record) {
+		return io.ErrUnexpectedEOF
+	}
 	return err
 }
 
