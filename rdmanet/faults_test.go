@@ -35,8 +35,9 @@ func TestGuestBadWire(t *testing.T) {
 	t.Run("partition", func(t *testing.T) {
 		brief := cfg
 		brief.Timeout = 4 * time.Second
-		idle, _ := connect(t, l, brief)
-		busy, _ := connect(t, l, brief)
+		briefListener := listen(t, netip.AddrPortFrom(w.B.Addr, 0).String(), brief)
+		idle, _ := connect(t, briefListener, brief)
+		busy, _ := connect(t, briefListener, brief)
 		patient, patientServer := connect(t, l, cfg)
 		w.Lose(100)
 		defer w.Lose(0)

@@ -82,7 +82,7 @@ func TestFlowSchedules(t *testing.T) {
 		}
 		// Long runs of one action starve the others. It is over when all ten fail in a row.
 		for idle, rounds := uint(0), 0; idle != 1<<10-1; rounds++ {
-			require.Less(t, rounds, 1e6, "seed %d: the ends never fall silent", seed)
+			require.Less(t, rounds, 1_000_000, "seed %d: the ends never fall silent", seed)
 			choice := rng.IntN(10)
 			idle |= 1 << choice
 			for range 1 << rng.IntN(8) {
