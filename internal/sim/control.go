@@ -185,19 +185,29 @@ type Live struct {
 	MappedPages int
 }
 
-// Live counts the device's objects.
-func (c *Control) Live() (live Live, err error) {
-	Lock()
-	defer Unlock()
-	for _, ctx := range c.d.contexts {
+// Objects is Live without MappedPages, which takes long to count.
+func (c *Control) Objects() Live { return query(c, (*Device).objects) }
+
+func (d *Device) objects() (live Live) {
+	for _, ctx := range d.contexts {
 		ctx.reapFiles()
 		live.Contexts++
 		live.EventFiles += len(ctx.files)
-		for _, p := range ctx.pages {
-			live.MappedPages -= len(p.view) / os.Getpagesize()
-		}
 		for _, object := range ctx.objects {
 			*live.counter(object)++
+		}
+	}
+	return live
+}
+
+// Live counts the device's objects and mappings.
+func (c *Control) Live() (live Live, err error) {
+	Lock()
+	defer Unlock()
+	live = c.d.objects()
+	for _, ctx := range c.d.contexts {
+		for _, p := range ctx.pages {
+			live.MappedPages -= len(p.view) / os.Getpagesize()
 		}
 	}
 	err = eachMapping(func(m mapping) error {

@@ -1,0 +1,194 @@
+//go:build linux && cgo && amd64
+
+package ibvsim_test
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"weak"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/goibv/goibv/bnxtdv"
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibvsim"
+	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/internal/sim/simtest"
+	"github.com/goibv/goibv/mlx5dv"
+	"github.com/goibv/goibv/mthcadv"
+)
+
+var paths = map[string][]ibv.Option{"cgo": nil, "direct": {ibv.RequireDirect(mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver)}}
+
+func onEveryPath(t *testing.T, test func(t *testing.T, model ibvsim.Model, opts []ibv.Option)) {
+	for _, model := range ibvsim.Models() {
+		for path, opts := range paths {
+			t.Run(fmt.Sprintf("%s/%s", model, path), func(t *testing.T) { test(t, model, opts) })
+		}
+	}
+}
+
+// tour makes one of everything on an adapter, and closes it all again.
+type tour struct {
+	*testing.T
+	adapter *sim.Control
+	opts    []ibv.Option
+	memory  []weak.Pointer[byte] // all that has been offered for registration
+	err     error                // the first failure
+}
+
+// step runs a constructor or a change, unless one has failed. One that fails
+// must leave the adapter as it found it, but for the doorbell pages and the
+// descriptors that a device keeps for later queues.
+func (r *tour) step(name string, do func() error) {
+	if r.err != nil {
+		return
+	}
+	before := r.objects()
+	if err := do(); errors.Is(err, injected) || err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		r.err = fmt.Errorf("%s: %w", name, err)
+		require.Equal(r, before, r.objects(), "after %v", r.err)
+	}
+}
+
+func (r *tour) objects() (live sim.Live) {
+	live = r.adapter.Objects()
+	live.Others, live.EventFiles = 0, 0
+	return live
+}
+
+func build[T any](r *tour, name string, create func() (T, error)) (object T) {
+	r.step(name, func() (err error) {
+		object, err = create()
+		return err
+	})
+	return object
+}
+
+func (r *tour) fresh() []byte {
+	memory := make([]byte, 1<<13)
+	r.memory = append(r.memory, weak.Make(&memory[0]))
+	return memory
+}
+
+func (r *tour) run() error {
+	r.err = nil
+	dev := build(r, "Open", func() (*ibv.Device, error) { return ibv.Open(r.adapter.Name(), r.opts...) })
+	build(r, "Subscribe", func() (*ibv.Subscription, error) { return dev.Subscribe(ibv.SubscriptionConfig{}) })
+	pd := build(r, "AllocPD", func() (*ibv.PD, error) { return dev.AllocPD() })
+	if mr := build(r, "Alloc", func() (*ibv.MR, error) { return pd.Alloc(1<<13, ibv.MRConfig{}) }); mr != nil {
+		r.memory = append(r.memory, weak.Make(&mr.Bytes()[0]))
+	}
+	mr := build(r, "Register", func() (*ibv.MR, error) { return pd.Register(r.fresh(), ibv.MRConfig{}) })
+	r.step("Reregister", func() error { return mr.Reregister(ibv.ReregisterConfig{Memory: r.fresh()}) })
+	build(r, "AllocMW", func() (*ibv.MW, error) { return pd.AllocMW(ibv.MWConfig{}) })
+	channel := build(r, "CreateChannel", func() (*ibv.Channel, error) { return dev.CreateChannel(ibv.ChannelConfig{}) })
+	shared := build(r, "CreateCQ on a channel", func() (*ibv.CQ, error) { return dev.CreateCQ(ibv.CQConfig{Channel: channel}) })
+	own := build(r, "CreateCQ", func() (*ibv.CQ, error) { return dev.CreateCQ(ibv.CQConfig{SingleOwner: true}) })
+	r.step("Resize", func() error { return shared.Resize(1000) })
+	srq := build(r, "CreateSRQ", func() (*ibv.SRQ, error) { return pd.CreateSRQ(ibv.SRQConfig{}) })
+	rc := build(r, "CreateQP", func() (*ibv.QP, error) {
+		return pd.CreateQP(ibv.QPConfig{SendCQ: own, RecvCQ: own, SingleOwner: true})
+	})
+	build(r, "CreateQP for UD", func() (*ibv.QP, error) {
+		return pd.CreateQP(ibv.QPConfig{Transport: ibv.UD, SendCQ: shared, RecvCQ: shared, SRQ: srq})
+	})
+	self := build(r, "Endpoint", func() (ibv.Endpoint, error) { return rc.Endpoint() })
+	r.step("Connect", func() error { return rc.Connect(self, ibv.ConnectConfig{}) })
+	build(r, "CreateAH", func() (*ibv.AH, error) { return pd.CreateAH(self.Address(ibv.PathConfig{})) })
+	if dev == nil {
+		return r.err
+	}
+	err := dev.Close()
+	if err != nil {
+		require.NoError(r, dev.Close(), "closing again after %v", err)
+	}
+	return errors.Join(r.err, err)
+}
+
+// growsSteadily reports whether every one of many runs leaves more C memory in use.
+func growsSteadily(run func()) bool {
+	for range 25 {
+		before := simtest.CHeap()
+		if run(); simtest.CHeap() <= before {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *tour) pinned() (n int) {
+	for range 3 {
+		runtime.GC()
+	}
+	for _, p := range r.memory {
+		if p.Value() != nil {
+			n++
+		}
+	}
+	return n
+}
+
+const injected = syscall.ENOMEM
+
+func TestEveryCommandMayFail(t *testing.T) {
+	onEveryPath(t, func(t *testing.T, model ibvsim.Model, opts []ibv.Option) {
+		runtime.LockOSThread() // so that there is one cache of malloc's
+		defer runtime.UnlockOSThread()
+		r := &tour{T: t, adapter: simtest.New(t, string(model), sim.Config{Trace: true}), opts: opts}
+		require.NoError(t, r.run())
+		defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+		usage, reported := simtest.CurrentUsage(t), 0
+		var commands []string
+		for _, entry := range r.adapter.TakeTrace() {
+			if entry.Kind == sim.TraceCommand {
+				commands = append(commands, entry.Name)
+			}
+		}
+		for i, name := range commands {
+			var err error
+			leaks := growsSteadily(func() {
+				r.adapter.FailCommand(i+1, injected)
+				err = r.run()
+			})
+			what := fmt.Sprintf("command %d, %s, failed with the result: %v", i+1, name, err)
+			if err != nil { // a provider gets by without some
+				reported++
+				require.NotContains(t, err.Error(), "errno 0", what)
+			}
+			live, liveErr := r.adapter.Live()
+			require.NoError(t, liveErr)
+			require.Zero(t, live, what)
+			require.Equal(t, usage, simtest.CurrentUsage(t), what)
+			require.False(t, leaks, "C memory leaks after %s", what)
+		}
+		t.Logf("%d of %d failures were reported: %s", reported, len(commands), strings.Join(commands, " "))
+		require.Greater(t, reported, len(commands)/2)
+		require.Zero(t, r.pinned(), "of %d buffers", len(r.memory))
+	})
+}
+
+func TestLeakChecksSeeLeaks(t *testing.T) {
+	r := &tour{T: t, adapter: simtest.New(t, "bnxt-p5", sim.Config{})}
+	var devices []*ibv.Device
+	require.True(t, growsSteadily(func() { devices = append(devices, must(ibv.Open(simtest.New(t, "mlx5", sim.Config{}).Name()))) }))
+	for _, dev := range devices {
+		require.NoError(t, dev.Close())
+	}
+
+	usage := simtest.CurrentUsage(t)
+	dev := must(ibv.Open(r.adapter.Name(), paths["direct"]...))
+	defer dev.Close()
+	must(dev.CreateCQ(ibv.CQConfig{}))
+	must(must(dev.AllocPD()).Register(r.fresh(), ibv.MRConfig{}))
+	now, live := simtest.CurrentUsage(t), must(r.adapter.Live())
+	require.Greater(t, now.Descriptors, usage.Descriptors)
+	require.Greater(t, now.Rings, usage.Rings)
+	require.Positive(t, live.MappedPages)
+	require.Equal(t, [3]int{1, 1, 1}, [3]int{live.CQs, live.MRs, r.pinned()})
+}
