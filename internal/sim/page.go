@@ -123,6 +123,10 @@ func deliverStores() {
 		if s.AfterLoss {
 			p.ctx.Device.Violatef("doorbells were lost: the log of trapped stores overflowed")
 		}
+		if s.Size == 0 {
+			p.ctx.Device.Violatef("a check for nil read the doorbell page at %#x, which on an adapter crosses the bus", s.Offset)
+			continue
+		}
 		var raw [8]byte
 		binary.LittleEndian.PutUint64(raw[:], s.Value)
 		p.ctx.Device.Trace(TraceDoorbell, 0, uint32(s.Offset), raw[:s.Size])

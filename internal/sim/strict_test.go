@@ -43,7 +43,7 @@ func newRig(t *testing.T, config sim.Config) *rig {
 	r.Pause()
 	r.dev = must(ibv.Open(r.Name()))
 	t.Cleanup(func() { require.NoError(t, r.dev.Close()) })
-	r.pd, r.cq = must(r.dev.AllocPD()), must(r.dev.CreateCQ(ibv.CQConfig{}))
+	r.pd, r.cq = must(r.dev.AllocPD()), must(r.dev.CreateCQ(ibv.CQConfig{Channel: must(r.dev.CreateChannel(ibv.ChannelConfig{}))}))
 	r.qp = must(r.pd.CreateQP(ibv.QPConfig{SendCQ: r.cq, RecvCQ: r.cq}))
 	r.mr = must(r.pd.Alloc(1<<13, ibv.MRConfig{Access: ibv.AccessRemote}))
 	require.NoError(t, r.qp.Connect(must(r.qp.Endpoint()), ibv.ConnectConfig{}))

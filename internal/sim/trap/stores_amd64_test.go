@@ -55,12 +55,12 @@ func TestInstructions(t *testing.T) {
 
 func TestThreadsLoseNothing(t *testing.T) {
 	const threads, each = 4, 2000
-	words := (*[threads]uint64)(watchedPage(t, 1))
+	page := watchedPage(t, 1)
 	var wg sync.WaitGroup
-	for i := range words {
+	for i := range threads {
 		wg.Go(func() {
 			for n := range uint64(each) {
-				mmio.Doorbell(&words[i], n)
+				mmio.Doorbell((*uint64)(unsafe.Add(page, 8*i)), n)
 			}
 		})
 	}
@@ -71,6 +71,14 @@ func TestThreadsLoseNothing(t *testing.T) {
 		next[s.Offset/8]++
 	}
 	require.Equal(t, [threads]uint64{each, each, each, each}, next)
+}
+
+//go:noinline
+func second(words *[2]uint64) *uint64 { return &words[1] }
+
+func TestNilCheck(t *testing.T) {
+	second((*[2]uint64)(watchedPage(t, 3)))
+	require.Equal(t, []Store{{ID: 3}}, logged())
 }
 
 var sink atomic.Uint64

@@ -80,7 +80,7 @@ static const uint8_t *after_operand(const uint8_t *ip)
 	return ip + 1 + (mod == 1 ? 1 : mod == 2 || base == 5 ? 4 : 0);
 }
 
-/* step gives the bytes of the store that faulted and moves past it, or returns 0. */
+/* step gives the bytes of the store that faulted and moves past it, or returns -1. */
 static int step(ucontext_t *uc, uint8_t bytes[16])
 {
 	static const int general[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
@@ -121,8 +121,11 @@ static int step(ucontext_t *uc, uint8_t bytes[16])
 	case 0xf30f7f: /* MOVDQU */
 		memcpy(bytes, &uc->uc_mcontext.fpregs->_xmm[reg], size = 16);
 		break;
+	case 0x84: /* TEST of a byte, which is how Go checks a pointer for nil */
+		size = 0;
+		break;
 	default:
-		return 0;
+		return -1;
 	}
 	regs[REG_RIP] = (greg_t)ip;
 	return size;
@@ -130,7 +133,7 @@ static int step(ucontext_t *uc, uint8_t bytes[16])
 #else
 static int step(ucontext_t *uc, uint8_t bytes[16])
 {
-	return 0;
+	return -1;
 }
 #endif
 
@@ -144,9 +147,9 @@ static void on_fault(int signal, siginfo_t *info, void *context)
 
 		if (!id || offset >= ranges[i].length || LOAD(&ranges[i].id) != id)
 			continue;
-		if (!(size = step(context, bytes)))
+		if ((size = step(context, bytes)) < 0)
 			break;
-		for (int at = 0; at < size; at += 8)
+		for (int at = 0; at == 0 || at < size; at += 8)
 			append(id, offset + at, size < 8 ? size : 8, bytes + at);
 		return;
 	}

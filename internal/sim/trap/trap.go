@@ -19,7 +19,8 @@ import (
 // Supported reports whether the handler can decode this architecture's stores.
 const Supported = runtime.GOARCH == "amd64"
 
-// Store is one logged store of at most 8 bytes.
+// Store is one logged store of at most 8 bytes. Size 0 stands for a check for nil,
+// which reads the page.
 type Store struct {
 	ID           uint32
 	Offset, Size int
