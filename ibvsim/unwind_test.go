@@ -113,7 +113,7 @@ func (r *tour) run() error {
 
 // growsSteadily reports whether every one of many runs leaves more C memory in use.
 func growsSteadily(run func()) bool {
-	for range 25 {
+	for range 60 {
 		before := simtest.CHeap()
 		if run(); simtest.CHeap() <= before {
 			return false
