@@ -142,13 +142,13 @@ func (d *Device) poll(thorough bool) {
 // work runs the QPs that have been kicked, and then what their CQs have due.
 func (d *Device) work() {
 	// A QP may kick others, which then join the end of the list.
-	for i := 0; i < len(d.busy); i++ { //nolint:intrange // the list grows
+	for i := 0; i < len(d.busy); i++ {
 		if qp := d.busy[i]; !qp.run() {
 			qp.busy, d.busy[i] = false, nil
 		}
 	}
 	d.busy = without(d.busy, nil)
-	for i := 0; i < len(d.due); i++ { //nolint:intrange // the list grows
+	for i := 0; i < len(d.due); i++ {
 		if cq := d.due[i]; !cq.run() {
 			cq.due, d.due[i] = false, nil
 		}

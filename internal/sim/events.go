@@ -128,7 +128,7 @@ func (f *EventFile) send(record []byte) {
 // full writes the record unless the pipe is full. If the reader has gone, it is dropped.
 func (f *EventFile) full(record []byte) bool {
 	_, err := unix.Write(f.fd, record)
-	return err == unix.EAGAIN //nolint:errorlint // a bare errno, on the data path
+	return err == unix.EAGAIN
 }
 
 func sendBacklogs() {

@@ -17,8 +17,8 @@ import (
 
 func TestRNRDelay(t *testing.T) {
 	// The values of the kernel's enum ib_rnr_timeout, in microseconds.
-	for code, want := range map[uint8]time.Duration{0: 655_360, 1: 10, 2: 20, 3: 30, 4: 40, 5: 60, 12: 640, 13: 960, 31: 491_520} {
-		require.Equal(t, want*time.Microsecond, rnrDelay(code), "code %d", code)
+	for code, want := range map[uint8]int{0: 655_360, 1: 10, 2: 20, 3: 30, 4: 40, 5: 60, 12: 640, 13: 960, 31: 491_520} {
+		require.Equal(t, time.Duration(want)*time.Microsecond, rnrDelay(code), "code %d", code)
 	}
 }
 
