@@ -147,16 +147,16 @@ func (n *node) close() error {
 // closeCompanion runs outside n.closing, for the companion is a parent. If that
 // is closing already, it may be the very caller.
 func (n *node) closeCompanion() error {
-	if n.companion == nil {
-		return nil
-	}
-	n.dev.tree.Lock()
-	shut := n.companion.shut
-	n.dev.tree.Unlock()
-	if shut {
+	if n.companion == nil || n.companion.isShut() {
 		return nil
 	}
 	return closeAll(n.companion)
+}
+
+func (n *node) isShut() bool {
+	n.dev.tree.Lock()
+	defer n.dev.tree.Unlock()
+	return n.shut
 }
 
 func closeAll(nodes ...*node) error {

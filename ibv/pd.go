@@ -37,7 +37,9 @@ func (d *Device) AllocPD() (*PD, error) {
 func (pd *PD) release() error {
 	err := pd.verbs.Dealloc()
 	// A provider that failed to destroy a removed device's objects may go on counting them.
-	if errors.Is(err, syscall.EBUSY) && pd.dev.probeLoss() {
+	// One that lost track of an object of its own must not keep the device open,
+	// for closing that frees both.
+	if errors.Is(err, syscall.EBUSY) && (pd.dev.isShut() || pd.dev.probeLoss()) {
 		return nil
 	}
 	return gone(err)
