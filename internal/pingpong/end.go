@@ -54,7 +54,7 @@ func newEnd(o *options, dev *ibv.Device, port ibv.PortAttr, client bool, out *pr
 	e.link.client = client
 	slots := 1
 	switch spec := o.spec(); {
-	case spec.op == ibv.OpSend && !(spec.bandwidth && client):
+	case spec.op == ibv.OpSend && (!spec.bandwidth || !client):
 		e.receives = checkedDepth(o, o.rxDepth)
 		slots = e.receives
 	case spec.op == ibv.OpRead && client:

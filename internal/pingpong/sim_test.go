@@ -38,7 +38,7 @@ func TestSimulatedLoopback(t *testing.T) {
 
 func TestSimulatedCosts(t *testing.T) {
 	for _, model := range ibvsim.Models() {
-		t.Run(string(model), func(t *testing.T) { checkCosts(t, "--sim "+string(model), 2000) })
+		t.Run(string(model), func(t *testing.T) { checkCosts(t, "--sim "+string(model), 800) })
 	}
 	assert.GreaterOrEqual(t, runTool(t.Context(), "--sim mlx5 --path cgo --json -n 10").result(t).CgoCallsPerIter, 4.0)
 }

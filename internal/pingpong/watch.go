@@ -23,7 +23,7 @@ func watch(ctx context.Context, cancel context.CancelCauseFunc, ends []*end) {
 	defer ticker.Stop()
 	var last [2]position
 	// Ticks are counted, not time, so a process that was suspended does not give up.
-	var ticks, idle time.Duration
+	var age, idle time.Duration
 	for {
 		select {
 		case <-ctx.Done():
@@ -34,16 +34,16 @@ func watch(ctx context.Context, cancel context.CancelCauseFunc, ends []*end) {
 		for i, e := range ends {
 			now[i] = e.position()
 		}
-		ticks, idle = ticks+1, idle+1
+		age, idle = age+period, idle+period
 		if now != last {
 			last, idle = now, 0
 		}
-		if timeout > 0 && idle*period >= timeout {
+		if timeout > 0 && idle >= timeout {
 			cancel(errStalled)
 			return
 		}
-		if first.out.terminal != nil && ticks*period >= time.Second {
-			first.out.status(now[0].describe(first.iters, idle*period))
+		if first.out.terminal != nil && age >= time.Second {
+			first.out.status(now[0].describe(first.iters, idle))
 		}
 	}
 }
