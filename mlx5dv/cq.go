@@ -336,7 +336,8 @@ func (cq *completionQueue) decodeReceive(wc *ibv.WC, e *cqe) (work retirement, e
 		return work, errUnknownQP
 	}
 	*wc = ibv.WC{QP: qp.owner, Op: receiveOps[e.opcode()]}
-	targets, ok := &qp.rq.targets, false
+	var ok bool
+	targets := &qp.rq.targets
 	if qp.srq != nil {
 		work, targets = retirement{srq: qp.srq, index: uint32(e.counter.Get())}, &qp.srq.targets
 		wc.ID, ok = qp.srq.request(work.index)

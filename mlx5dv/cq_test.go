@@ -177,7 +177,7 @@ func TestDeviceLoss(t *testing.T) {
 			require.Len(t, r.poll(), 2)
 			r.post(r.a, ibv.SendWR{ID: 2, Flags: ibv.SendUnsignalled}, ibv.SendWR{ID: 3, Op: ibv.OpLocalInv}, ibv.SendWR{ID: 4})
 			r.ok(r.a.Recv(5, r.mr.Buffer()))
-			first, wcs := make(chan error, 1), make([]ibv.WC, 1)
+			first, wcs := make(chan error, 1), []ibv.WC{{}}
 			go func() {
 				_, err := r.cq.Wait(patience(t), wcs)
 				first <- err

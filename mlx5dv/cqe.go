@@ -147,7 +147,7 @@ type syndrome uint8
 
 const (
 	syndromeRemoteAborted syndrome = 0x22
-	vendorPageFault                = 0x93
+	vendorPageFault       uint8    = 0x93
 )
 
 var statuses = [256]ibv.Status{

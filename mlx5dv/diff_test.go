@@ -3,6 +3,7 @@
 package mlx5dv_test
 
 import (
+	"encoding/binary"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,10 @@ func diffTarget() difftest.Target {
 			Field:  "send register",
 			Why:    "a QP of the driver has a register to itself, where libmlx5's QPs take turns at a few",
 			Settle: difftest.InTrace(sim.TraceDoorbell, settleRegister),
+		}, {
+			Field:  "SRQ slot",
+			Why:    "libmlx5 44 and the driver reuse slots in the order of their completions, and later versions look for runs of them",
+			Settle: difftest.InTrace(sim.TraceSRQ, settleSlot), Sometimes: true,
 		}},
 	}
 }
@@ -33,6 +38,21 @@ func settleRegister(t testing.TB, provider, driver *sim.TraceEntry) bool {
 	require.GreaterOrEqual(t, driver.Index, uint32(registers))
 	require.Less(t, driver.Index, uint32(registers+4*half))
 	provider.Index = provider.Index%half + driver.Index/half*half
+	return true
+}
+
+// settleSlot leaves the request's list to be compared. Its link, and what lies behind it, are the slot's.
+func settleSlot(t testing.TB, provider, driver *sim.TraceEntry) bool {
+	const segment, endKey = 16, 0x100
+	require.NotEqual(t, driver.Index, binary.BigEndian.Uint32(driver.Data), "the slot links to itself")
+	provider.Index = driver.Index
+	copy(provider.Data, driver.Data[:4])
+	for at := segment; at < len(driver.Data); at += segment {
+		if binary.BigEndian.Uint32(driver.Data[at+4:]) == endKey {
+			copy(provider.Data[at+segment:], driver.Data[at+segment:])
+			break
+		}
+	}
 	return true
 }
 

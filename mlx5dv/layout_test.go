@@ -42,7 +42,7 @@ func TestLayouts(t *testing.T) {
 		},
 		"MLX5_CQE_": {
 			"OWNER_MASK": uint64(kindOwner), "L3_OK": checksumL3Good, "L4_OK": checksumL4Good,
-			"VENDOR_SYNDROME_ODP_PFAULT": vendorPageFault,
+			"VENDOR_SYNDROME_ODP_PFAULT": uint64(vendorPageFault),
 		},
 		"MLX5_WQE_CTRL_": {
 			"SOLICITED": uint64(flagSolicited), "CQ_UPDATE": uint64(flagSignalled),

@@ -30,6 +30,13 @@ func (a *wqeArray) wqe(index uint32) []dataSegment { return unsafe.Slice(a.start
 
 func linkOf(wqe []dataSegment) *linkSegment { return (*linkSegment)(unsafe.Pointer(&wqe[0])) }
 
+// endAfter ends the list of a WQE whose first segment is its only one.
+func (a *wqeArray) endAfter(first *dataSegment) {
+	if a.segments > 1 {
+		(*dataSegment)(unsafe.Add(unsafe.Pointer(first), segmentSize)).set(0, 0, endKey)
+	}
+}
+
 // fillList writes the buffers that are not empty, ends the list if it is short,
 // and counts them.
 func fillList(list []dataSegment, wr *ibv.RecvWR) (n int) {
@@ -81,9 +88,7 @@ func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
 	} else {
 		first := r.start((head - 1) & r.mask)
 		first.set(addr, length, lkey)
-		if r.segments > 1 {
-			(*dataSegment)(unsafe.Add(unsafe.Pointer(first), segmentSize)).set(0, 0, endKey)
-		}
+		r.endAfter(first)
 	}
 	mmio.Record32(r.record, workRecord(head))
 	return 1, nil
@@ -103,8 +108,15 @@ func (qp *queuePair) PostRecv(wrs []ibv.RecvWR) (int, error) {
 	r := &qp.rq
 	head := r.queue.Head()
 	first := head - uint32(len(wrs))
+	plain := !qp.signed && !r.targets.wanted()
 	for i := range wrs {
 		wr, seq := &wrs[i], first+uint32(i)
+		if b := direct.Inside(wr.Buf); plain && b.Len() != 0 && len(wr.More) == 0 {
+			only := r.start(seq & r.mask)
+			only.set(b.Addr(), uint32(b.Len()), b.LKey())
+			r.endAfter(only)
+			continue
+		}
 		if r.targets.wanted() {
 			r.targets.keep(seq, wr.Buf, wr.More)
 		}
