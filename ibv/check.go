@@ -22,6 +22,9 @@ func (op Op) in(set uint16) bool { return set>>op&1 != 0 }
 
 const atomicSize = 8
 
+// Any of these brings invalidation with it.
+const invalidatingCaps = CapInvalidate | CapWindows | CapWindowsType2A | CapWindowsType2B
+
 // checkSend validates a request, and gives the length of its payload.
 func (qp *QP) checkSend(wr *SendWR) (uint64, error) {
 	inline := wr.Flags&SendInline != 0
@@ -32,6 +35,9 @@ func (qp *QP) checkSend(wr *SendWR) (uint64, error) {
 		return 0, invalidf("the flags are %v", wr.Flags)
 	case inline && !wr.Op.in(payloadOps):
 		return 0, invalidf("only sends and writes can be inline")
+	case (wr.Op == OpSendInv || wr.Op == OpLocalInv) && qp.dev.attr.Caps&invalidatingCaps == 0:
+		// libmthca refuses these too late, when it has lost track of its last WQE.
+		return 0, unsupportedf("the device cannot invalidate keys")
 	case wr.Op.in(keyOps):
 		return 0, qp.checkKeyOp(wr)
 	}

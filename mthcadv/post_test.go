@@ -11,6 +11,7 @@ import (
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/sim"
 )
 
 func TestDoorbellLimits(t *testing.T) {
@@ -63,15 +64,18 @@ func TestFullRings(t *testing.T) {
 }
 
 func TestRefusedRequestEndsItsBatch(t *testing.T) {
-	eachModel(t, func(t *testing.T, model string) {
-		r := newRig(t, setup{model: model})
+	eachPath(t, func(t *testing.T, s setup) {
+		r := newRig(t, s)
 		r.recv(0, 2)
 		n, err := r.qp.PostSend([]ibv.SendWR{{ID: 0, Buf: r.buf}, {Op: ibv.OpSendInv}, {}})
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.Equal(t, 1, n)
 		r.send(1, 2)
-		r.stop() // a flush follows the links, which the refusal must have left whole
+		r.stop()
 		r.expect(ibv.StatusFlushed, span(0, 2), span(0, 2))
+		if s.model == tavor {
+			require.Len(t, r.trace(sim.TraceCQE), 2, "the refusal broke the chain of sends")
+		}
 	})
 }
 
