@@ -39,20 +39,21 @@ func TestConsumerIndex(t *testing.T) {
 // as if the entries had come just after the sweep.
 func TestResizeWithEntriesInTheRing(t *testing.T) {
 	eachModel(t, func(t *testing.T, model string) {
+		r := newRig(t, setup{model: model, entries: 15})
+		cq := r.inside.sendCQ
 		for _, entries := range []int{7, 15, 63} {
-			for before := range uint64(20) { // from every place, wrapped or not, on odd and even laps
-				r := newRig(t, setup{model: model, entries: 15})
-				for id := range before {
-					r.exchange(id, id+1)
+			for place := uint32(0); place < 32; place += 2 { // wrapped or not, on odd and even laps
+				for cq.index%32 != place {
+					r.exchange(0, 1)
 					r.poll(2)
 				}
 				r.exchange(0, 3)
-				require.NoError(t, r.inside.sendCQ.Resize(entries, nil))
+				require.NoError(t, cq.Resize(entries, nil))
 				require.Equal(t, entries, r.cq.Entries())
-				for range 12 {
-					r.expect(ibv.StatusSuccess, span(0, 3), span(0, 3))
-					r.exchange(0, 3)
-				}
+				r.expect(ibv.StatusSuccess, span(0, 3), span(0, 3))
+				r.exchange(3, 6)
+				r.expect(ibv.StatusSuccess, span(3, 6), span(3, 6))
+				require.NoError(t, r.cq.Resize(15))
 			}
 		}
 	})

@@ -88,11 +88,11 @@ const syndromeFlushed = 0x05
 
 // The statuses of the reliable datagram transport, which ibv does not name.
 const (
-	statusLocalEECOperation      ibv.Status = 3
-	statusLocalRDDViolation      ibv.Status = 14
-	statusRemoteInvalidRDRequest ibv.Status = 15
-	statusInvalidEECN            ibv.Status = 17
-	statusInvalidEECState        ibv.Status = 18
+	statusLocalEECOperation      = 3
+	statusLocalRDDViolation      = 14
+	statusRemoteInvalidRDRequest = 15
+	statusInvalidEECN            = 17
+	statusInvalidEECState        = 18
 )
 
 // statuses translates syndromes. The gaps are general errors.

@@ -15,8 +15,7 @@ func readMemory(b []byte, from address) error {
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return err
 	}
-	defer unix.Close(pipe[0])
-	defer unix.Close(pipe[1])
+	defer func() { _, _ = unix.Close(pipe[0]), unix.Close(pipe[1]) }() // nothing depends on these
 	n, _, errno := unix.Syscall(unix.SYS_WRITE, uintptr(pipe[1]), uintptr(from), uintptr(len(b)))
 	if errno != 0 || int(n) != len(b) {
 		return unix.EFAULT

@@ -3,6 +3,7 @@
 package mthcadv
 
 import (
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -199,8 +200,7 @@ func TestPollPrintsNothing(t *testing.T) {
 	wcs := func() []ibv.WC {
 		for _, fd := range []int{unix.Stdout, unix.Stderr} {
 			saved := must(unix.Dup(fd))
-			defer unix.Close(saved)
-			defer unix.Dup2(saved, fd) //nolint:errcheck // there would be nowhere to report it
+			defer func() { must(0, errors.Join(unix.Dup2(saved, fd), unix.Close(saved))) }()
 			require.NoError(t, unix.Dup2(int(output.Fd()), fd))
 		}
 		return r.poll(2)

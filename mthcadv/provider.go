@@ -34,16 +34,15 @@ func nativeLayout() layout {
 // The leading fields of struct ibv_mr and struct ibv_ah.
 type (
 	publicMR struct {
-		context address `c:"context"`
-		_       [3]address
-		_       uint32
-		lkey    uint32 `c:"lkey"`
-		_       [2]uint32
+		_    [4]address
+		_    uint32
+		lkey uint32 `c:"lkey"`
+		_    [2]uint32
 	}
 	publicAH struct {
-		context address `c:"context"`
-		pd      address `c:"pd"`
-		_       [2]uint32
+		_  address
+		pd address `c:"pd"`
+		_  [2]uint32
 	}
 )
 

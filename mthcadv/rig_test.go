@@ -107,7 +107,9 @@ func (r *rig) start(dev *ibv.Device, s setup) {
 
 func (r *rig) connect() { require.NoError(r, r.qp.Connect(must(r.qp.Endpoint()), ibv.ConnectConfig{})) }
 
-func (r *rig) stop() { require.NoError(r, r.qp.Modify(ibv.QPAttr{State: ibv.StateError}, ibv.AttrState)) }
+func (r *rig) stop() {
+	require.NoError(r, r.qp.Modify(ibv.QPAttr{State: ibv.StateError}, ibv.AttrState))
+}
 
 // send posts a batch of sends with the ids in the half-open range.
 func (r *rig) send(from, to uint64) {
