@@ -70,6 +70,8 @@ func (cq *CQ) pollSlow(wcs []WC) (n int, err error) {
 // flush completes outstanding requests in place of a device that never will.
 func (cq *CQ) flush(wcs []WC) (n int) {
 	for qp := range cq.qps {
+		// A post that got through before the gates shut must not be missed.
+		qp.lockQueues()
 		for _, q := range qp.queuesOn(cq) {
 			for seq := q.Tail(); n < len(wcs) && int32(q.Head()-seq) > 0; seq++ {
 				slot := q.Retire(seq)
@@ -77,6 +79,7 @@ func (cq *CQ) flush(wcs []WC) (n int) {
 				n++
 			}
 		}
+		qp.unlockQueues()
 	}
 	return n
 }

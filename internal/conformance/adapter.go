@@ -291,6 +291,14 @@ func lostUnderTraffic(e *env, lose func(adapter) error) {
 		ended, accepted := e.traffic(a, b, ibv.ErrDeviceLost, seen)
 		check(lose(e.adapter))
 		ended()
+		if e.SingleOwner {
+			// With no lock, a post can be accepted after the poller has seen the error.
+			for _, cq := range []*ibv.CQ{a.SendCQ(), b.RecvCQ()} {
+				if n, _ := cq.Poll(make([]ibv.WC, 1)); n == 1 {
+					completed.Add(1)
+				}
+			}
+		}
 		require.Equal(e, accepted.Load(), completed.Load())
 	})
 }
