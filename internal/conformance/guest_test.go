@@ -83,9 +83,16 @@ func meetPeer(e *env, program string) {
 // The guest has no route beyond its own addresses, so no packet leaves.
 func TestGuestUnreachablePeer(t *testing.T) {
 	onBothPaths(t, func(e *env) {
-		a, b := e.side(ibv.QPConfig{}), e.side(ibv.QPConfig{})
+		// IPv4 would take any address to be on the link.
+		var cfg ibv.QPConfig
+		for _, gid := range must(e.dev.GIDs(0)) {
+			if addr := gid.GID.Addr(); addr.Is6() && addr.IsGlobalUnicast() {
+				cfg.Path.GID = ibv.GIDIndex(gid.Index)
+			}
+		}
+		a, b := e.side(cfg), e.side(cfg)
 		peer := must(b.Endpoint())
-		check(peer.GID.UnmarshalText([]byte("203.0.113.9")))
+		check(peer.GID.UnmarshalText([]byte("2001:db8:1::9")))
 		err := a.Connect(peer, patient)
 		for _, word := range []string{"INIT to RTR", must(a.Endpoint()).GID.String(), peer.GID.String()} {
 			require.ErrorContains(e, err, word)
