@@ -17,7 +17,7 @@ func TestDeviceBesideSimulated(t *testing.T) {
 	device := testenv.Device(t)
 	use := func(name string) *end {
 		e := newEnd(t, name)
-		require.Equal(t, name != real, e.dev.Info().Simulated)
+		require.Equal(t, name != device, e.dev.Info().Simulated)
 		connect(t, e, e, ibv.ConnectConfig{})
 		require.NoError(t, e.write(t, e))
 		return e

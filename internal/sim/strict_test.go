@@ -107,6 +107,8 @@ func TestTraceAndInjection(t *testing.T) {
 	require.Len(t, r.poll(), 2)
 
 	require.NoError(t, r.qp.Recv(3, r.mr.Slice(100, 200)))
+	const wqeCounter = 60
+	binary.BigEndian.PutUint16(of[sim.TraceCQE][wqeCounter:], 1)
 	require.NoError(t, r.InjectCQE(r.NewestCQ(), of[sim.TraceCQE][:64]))
 	wc := r.poll()[0]
 	require.Equal(t, [2]int{3, 50}, [2]int{int(wc.ID), int(wc.Len)})

@@ -91,5 +91,7 @@ func TestOtherFaultsStayGos(t *testing.T) {
 	require.Panics(t, func() { *page = 1 })
 	page = nil
 	require.Panics(t, func() { *page = 1 })
-	require.Empty(t, logged())
+	for _, s := range logged() {
+		require.Zero(t, s.Size, "only a check for nil may be logged")
+	}
 }
