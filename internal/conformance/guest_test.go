@@ -1,3 +1,5 @@
+//go:build linux
+
 package conformance
 
 import (
@@ -11,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/testenv"
@@ -120,4 +123,18 @@ func TestGuestMissingDeviceFiles(t *testing.T) {
 	}
 	require.ErrorIs(t, err, ibv.ErrNoDevice)
 	require.ErrorContains(t, err, "--device /dev/infiniband")
+}
+
+func TestGuestHugePageMapping(t *testing.T) {
+	const reserve, size = "/proc/sys/vm/nr_hugepages", 4 << 20
+	testenv.Guest(t)
+	require.NoError(t, os.WriteFile(reserve, []byte("2"), 0))
+	t.Cleanup(func() { require.NoError(t, os.WriteFile(reserve, []byte("0"), 0)) })
+	mem, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_HUGETLB)
+	require.NoError(t, err)
+	onBothPaths(t, func(e *env) {
+		across := mem[size/2-30_000 : size/2+30_000]
+		e.exercise(must(e.pd.Register(across, remoteOpen)), across)
+	})
+	require.NoError(t, unix.Munmap(mem))
 }
