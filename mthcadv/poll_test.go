@@ -3,12 +3,14 @@
 package mthcadv
 
 import (
+	"context"
 	"errors"
 	"math"
 	"os"
 	"path/filepath"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -227,5 +229,25 @@ func TestHotPathIsPureGo(t *testing.T) {
 		}))
 		require.Less(t, runtime.NumCgoCall()-before, int64(10), "the event readers make a few as they start")
 		require.Equal(t, 400, completions)
+	})
+}
+
+// Each post races with the end of the flush before it, and wipes the link to its own first WQE.
+func TestFlushOfFullRingsWhileRunning(t *testing.T) {
+	eachPath(t, func(t *testing.T, s setup) {
+		s.qp.SendDepth = 4
+		r := newRig(t, s)
+		r.adapter.Resume()
+		r.stop()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		for range 20 {
+			r.send(0, 4)
+			for _, id := range span(0, 4) {
+				var wc [1]ibv.WC
+				must(r.cq.Wait(ctx, wc[:]))
+				require.Equal(t, id, wc[0].ID)
+			}
+		}
 	})
 }

@@ -143,7 +143,9 @@ func (d *Device) poll(thorough bool) {
 func (d *Device) work() {
 	// A QP may kick others, which then join the end of the list.
 	for i := 0; i < len(d.busy); i++ {
-		if qp := d.busy[i]; !qp.run() {
+		qp := d.busy[i]
+		// Its turn may deliver one of its own doorbells, after it has looked for sends.
+		if qp.kicked = false; !qp.run() && !qp.kicked {
 			qp.busy, d.busy[i] = false, nil
 		}
 	}

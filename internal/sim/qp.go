@@ -41,6 +41,7 @@ type QP struct {
 	waiting     Status
 	giveUp      time.Duration // when that wait ends in failure
 	busy        bool
+	kicked      bool // since its turn began
 	established bool
 	groups      int
 }
@@ -186,7 +187,7 @@ func (qp *QP) Draining() bool { return qp.Attr.State == StateSQD && qp.fetched }
 // Kick tells the engine that the QP may have new work, to do or to flush.
 func (qp *QP) Kick() {
 	fabric.progress++
-	if !qp.busy {
+	if qp.kicked = true; !qp.busy {
 		qp.busy, qp.Device.busy = true, append(qp.Device.busy, qp)
 	}
 }
