@@ -22,9 +22,6 @@ func (op Op) in(set uint16) bool { return set>>op&1 != 0 }
 
 const atomicSize = 8
 
-// Any of these brings invalidation with it.
-const invalidatingCaps = CapInvalidate | CapWindows | CapWindowsType2A | CapWindowsType2B
-
 // checkSend validates a request, and gives the length of its payload.
 func (qp *QP) checkSend(wr *SendWR) (uint64, error) {
 	inline := wr.Flags&SendInline != 0
@@ -35,9 +32,8 @@ func (qp *QP) checkSend(wr *SendWR) (uint64, error) {
 		return 0, invalidf("the flags are %v", wr.Flags)
 	case inline && !wr.Op.in(payloadOps):
 		return 0, invalidf("only sends and writes can be inline")
-	case (wr.Op == OpSendInv || wr.Op == OpLocalInv) && qp.dev.attr.Caps&invalidatingCaps == 0:
-		// libmthca refuses these too late, when it has lost track of its last WQE.
-		return 0, unsupportedf("the device cannot invalidate keys")
+	case wr.Op == OpSendInv && qp.checkInvalidation() != nil:
+		return 0, qp.checkInvalidation()
 	case wr.Op.in(keyOps):
 		return 0, qp.checkKeyOp(wr)
 	}
@@ -84,12 +80,21 @@ func (qp *QP) checkHandle(kind string, domain uint64) error {
 	return invalidf("the %s belongs to another PD", kind)
 }
 
+// checkInvalidation comes before the provider's own refusal, for by then
+// libmthca has lost track of its last WQE.
+func (qp *QP) checkInvalidation() error {
+	if qp.dev.attr.Caps&(CapInvalidate|CapWindows|CapWindowsType2A|CapWindowsType2B) == 0 {
+		return unsupportedf("the device cannot invalidate keys")
+	}
+	return nil
+}
+
 func (qp *QP) checkKeyOp(wr *SendWR) error {
 	switch {
 	case len(wr.More) != 0 || wr.Op == OpLocalInv && wr.Buf != Buffer{}:
 		return invalidf("the request takes no payload")
 	case wr.Op == OpLocalInv:
-		return nil
+		return qp.checkInvalidation()
 	case wr.Window == nil:
 		return invalidf("the request has no Window")
 	}

@@ -272,7 +272,8 @@ func (q *workQueue) init(pd *PD, maxSGE int, singleOwner, pointers bool) {
 // data, nor says how that, the lists and the depths limit one another.
 func (qp *QP) refusedSizes(err error) error {
 	c := &qp.cfg
-	if errors.Is(err, syscall.EINVAL) {
+	// libmthca refuses too much inline data with no errno, which reads as unsupported.
+	if errors.Is(err, syscall.EINVAL) || c.MaxInline > 0 && errors.Is(err, errors.ErrUnsupported) {
 		return &Error{Err: err, Hint: fmt.Sprintf(
 			"the adapter cannot make a %v QP with SendDepth %d, MaxSendSGE %d, MaxInline %d, RecvDepth %d and MaxRecvSGE %d: lower one",
 			c.Transport, c.SendDepth, c.MaxSendSGE, c.MaxInline, c.RecvDepth, c.MaxRecvSGE)}
