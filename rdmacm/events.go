@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/librdmacm"
@@ -93,7 +94,10 @@ func (h *hub) dispatch(e librdmacm.Event) {
 	switch {
 	case id == nil || e.Type > librdmacm.DeviceRemoval:
 	case e.Type == librdmacm.DeviceRemoval:
+		// The removal waits for the ID, so that cannot wait for its owner. Nor can it be
+		// freed here, before the event is acknowledged. Close reports any failure.
 		id.end(ibv.ErrDeviceLost)
+		go func() { _ = id.free() }()
 	default:
 		select {
 		case id.events <- e:
@@ -125,7 +129,8 @@ type id struct {
 
 	mu     sync.Mutex
 	raw    librdmacm.ID
-	closed bool
+	free   func() error // is destroy, once
+	closed atomic.Bool
 }
 
 // add needs the lock.
@@ -133,6 +138,7 @@ func (h *hub) add(raw librdmacm.ID, requests chan *Request) *id {
 	// Of the events that are kept, an ID has at most four in its life.
 	i := &id{hub: h, raw: raw, events: make(chan librdmacm.Event, 4), requests: requests}
 	i.life, i.end = context.WithCancelCause(context.Background())
+	i.free = sync.OnceValue(i.destroy)
 	h.ids[raw] = i
 	h.users++
 	return i
@@ -193,20 +199,31 @@ func (i *id) step(ctx context.Context, success librdmacm.EventType, call func(li
 	return e, err
 }
 
-// close is rdma_destroy_id, which rejects or disconnects any peer.
 func (i *id) close() error {
-	i.end(errClosed)
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.closed {
+	if i.closed.Swap(true) {
 		return errClosed
 	}
-	i.closed = true
+	i.end(errClosed)
+	return i.free()
+}
+
+// destroy is rdma_destroy_id, which rejects or disconnects any peer. The ID has ended.
+func (i *id) destroy() error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
 	hubs.Lock()
 	delete(i.hub.ids, i.raw)
 	hubs.Unlock()
 	defer i.hub.release()
 	err := i.raw.Destroy()
+	for drained := false; !drained; {
+		select {
+		case r := <-i.requests:
+			r.id.abandon()
+		default:
+			drained = true
+		}
+	}
 	if errors.Is(context.Cause(i.life), ibv.ErrDeviceLost) {
 		librdmacm.Rescan()
 	}

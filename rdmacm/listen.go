@@ -3,8 +3,10 @@ package rdmacm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/librdmacm"
@@ -55,7 +57,7 @@ func listen(address string, cfg ListenConfig) (*Listener, error) {
 	var first error
 	for _, ip := range ips {
 		l := &Listener{path: cfg.Path}
-		err := l.bind(ip, port, backlog)
+		err := l.start(ip, port, backlog)
 		if err == nil {
 			return l, nil
 		}
@@ -64,7 +66,7 @@ func listen(address string, cfg ListenConfig) (*Listener, error) {
 	return nil, first
 }
 
-func (l *Listener) bind(ip netip.Addr, port uint16, backlog int) error {
+func (l *Listener) start(ip netip.Addr, port uint16, backlog int) error {
 	if ip.Unmap().IsLoopback() {
 		return &ibv.Error{Err: invalidf("RDMA has no loopback interface"), Hint: "listen on the address of an RDMA interface"}
 	}
@@ -81,7 +83,7 @@ func (l *Listener) bind(ip netip.Addr, port uint16, backlog int) error {
 				return err
 			}
 		}
-		if err := raw.Bind(addr); err != nil {
+		if err := bind(raw, addr); err != nil {
 			return err
 		}
 		l.addr = addrPort(raw.Binding().Local)
@@ -90,6 +92,17 @@ func (l *Listener) bind(ip netip.Addr, port uint16, backlog int) error {
 	})
 	if err != nil {
 		_ = l.Close() // err is the one that matters
+	}
+	return err
+}
+
+// bind tells a port that is taken from an address that is not this host's. The
+// kernel gives both one errno, if either holder of the port is a wildcard.
+func bind(raw librdmacm.ID, addr librdmacm.Addr) error {
+	err := raw.Bind(addr)
+	addr.AddrPort = netip.AddrPortFrom(addr.Addr(), 0)
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && raw.Bind(addr) == nil {
+		return syscall.EADDRINUSE
 	}
 	return err
 }
@@ -115,17 +128,7 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 
 // Close stops listening, and rejects the requests that Next has not given out.
 // Other requests, and connections, live on.
-func (l *Listener) Close() error {
-	err := l.id.close()
-	for {
-		select {
-		case r := <-l.id.requests:
-			r.id.abandon()
-		default:
-			return failure("close", l.addr.String(), err)
-		}
-	}
-}
+func (l *Listener) Close() error { return failure("close", l.addr.String(), l.id.close()) }
 
 // Request is a peer that wants to connect. Accept it, reject it or close it.
 type Request struct {

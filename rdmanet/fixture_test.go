@@ -2,7 +2,6 @@ package rdmanet
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
@@ -74,15 +73,19 @@ func pair(t testing.TB, cfg Config) (client, server *Conn) {
 
 // wired gives a listener on end B of a new wire, and sets cfg to dial from end A.
 func wired(t *testing.T, cfg *Config) (*testnet.Wire, *Listener) {
+	// librdmacm lets go of a device only if one of its IDs hears of the removal, so
+	// these outlive the wire.
+	var watchers []*rdmacm.Listener
+	t.Cleanup(func() {
+		for _, l := range watchers {
+			assert.NoError(t, l.Close())
+		}
+	})
 	w := testnet.New(t)
-	// librdmacm lets go of a device only when one of its IDs hears of the removal.
 	for _, end := range []testnet.End{w.A, w.B} {
 		l, err := rdmacm.Listen(netip.AddrPortFrom(end.Addr, 0).String(), rdmacm.ListenConfig{})
 		require.NoError(t, err)
-		go func() {
-			defer l.Close()
-			_, _ = l.Next(context.Background())
-		}()
+		watchers = append(watchers, l)
 	}
 	cfg.LocalAddr = netip.AddrPortFrom(w.A.Addr, 0)
 	return w, listen(t, netip.AddrPortFrom(w.B.Addr, 0).String(), *cfg)
