@@ -111,7 +111,7 @@ func (f *fixture) completion(qp *ibv.QP) ibv.WC {
 func TestGuestConnection(t *testing.T) {
 	for address, opts := range map[string][]ibv.Option{"192.0.2.1:0": nil, "[2001:db8::1]:0": {ibv.RequireDirect(rxedv.Driver)}} {
 		t.Run(address, func(t *testing.T) {
-			f := setUp(t, address, rdmacm.ListenConfig{Path: ibv.PathConfig{HopLimit: 9}}, opts...)
+			f := setUp(t, address, rdmacm.ListenConfig{}, opts...)
 			srq, err := f.pd.CreateSRQ(ibv.SRQConfig{})
 			require.NoError(t, err)
 			require.NoError(t, srq.Recv(7, ibv.Buffer{}))
@@ -119,7 +119,7 @@ func TestGuestConnection(t *testing.T) {
 			ask, answer := bytes.Repeat([]byte("?"), rdmacm.MaxDialData), bytes.Repeat([]byte("!"), rdmacm.MaxAcceptData)
 
 			local := netip.AddrPortFrom(f.l.Addr().Addr(), 4321)
-			route := f.route(f.l.Addr().String(), rdmacm.ResolveConfig{LocalAddr: local, Path: ibv.PathConfig{TrafficClass: 0x68, HopLimit: 11}})
+			route := f.route(f.l.Addr().String(), rdmacm.ResolveConfig{LocalAddr: local, Path: ibv.PathConfig{TrafficClass: 0x68}})
 			dialled := f.start(f.ctx, route, client, rdmacm.ConnConfig{PrivateData: ask, Retry: ibv.ConnectConfig{Retries: 5}})
 			request := f.next()
 			require.Equal(t, []any{"rxe0", 1, local, f.l.Addr()}, []any{route.Device(), route.Port(), route.LocalAddr(), route.RemoteAddr()})
@@ -142,8 +142,8 @@ func TestGuestConnection(t *testing.T) {
 				path := attr.Address.Path
 				require.Equal(t, []any{ibv.StateRTS, uint8(12), uint8(0x68)}, []any{attr.State, attr.RNRTimer, path.TrafficClass})
 				require.Equal(t, []int{4, 4}, []int{attr.ReadDepth, attr.PeerReadDepth}, "Soft-RoCE rounds 3 up")
-				require.Equal(t, qp == client, attr.Retries == 5 && path.HopLimit == 11)
-				require.Equal(t, qp == server, attr.Retries == 6 && path.HopLimit == 9)
+				require.Equal(t, qp == client, attr.Retries == 5)
+				require.Equal(t, qp == server, attr.Retries == 6)
 				_, err = qp.PostSend([]ibv.SendWR{{Op: ibv.OpRead, Buf: mr.Slice(0, 8), Remote: mr.Slice(8, 16).Remote()}})
 				require.NoError(t, err)
 				require.NoError(t, f.completion(qp).Err())

@@ -73,11 +73,17 @@ func TestGuestCyclesLeakNothing(t *testing.T) {
 		return string(out)
 	}
 	cycle() // librdmacm opens a context of its own, and keeps it
-	counts, fds, running := resources(), entries(t, "/proc/self/fd"), goleak.IgnoreCurrent()
-	for range 500 {
-		cycle()
+	repeat := func(cycles int) {
+		counts, fds, running := resources(), entries(t, "/proc/self/fd"), goleak.IgnoreCurrent()
+		for range cycles {
+			cycle()
+		}
+		require.Equal(t, counts, resources())
+		require.Equal(t, fds, entries(t, "/proc/self/fd"))
+		goleak.VerifyNone(t, running)
 	}
-	require.Equal(t, counts, resources())
-	require.Equal(t, fds, entries(t, "/proc/self/fd"))
-	goleak.VerifyNone(t, running)
+	repeat(10)
+	// With the device held open, its closing cannot sweep up after a connection.
+	connect(t, l, strict)
+	repeat(500)
 }
