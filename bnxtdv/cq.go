@@ -163,7 +163,7 @@ func (c *cq) awaitCutoff(sweep func()) error {
 func (c *cq) cutOver(cutoff control) error {
 	if c.next.mem == nil || cutoff.status() != 0 {
 		c.consume()
-		return badf("a cutoff with status %#x that no resize accounts for", cutoff.status())
+		return direct.BadCompletion("a cutoff with status %#x that no resize accounts for", cutoff.status())
 	}
 	c.commit()
 	// The adapter drops a doorbell whose index is below the last, unless the

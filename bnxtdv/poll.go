@@ -1,9 +1,8 @@
 package bnxtdv
 
 import (
-	"fmt"
-
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
 	"github.com/goibv/goibv/internal/mmio"
 )
@@ -11,10 +10,6 @@ import (
 // noQP stands in a CQ's cache where there is no QP. It has nothing outstanding,
 // so no short path takes a CQE for it.
 var noQP qp
-
-func badf(format string, args ...any) error {
-	return fmt.Errorf("%w: "+format, append([]any{driver.ErrBadCompletion}, args...)...)
-}
 
 // find gives the QP that a CQE names, or noQP.
 func (c *cq) find(h handle) *qp {
@@ -67,9 +62,7 @@ func (c *cq) Poll(wcs []ibv.WC) (n int, err error) {
 		case word == plainRecvRC:
 			qp := c.find(e.receive().qp)
 			if q := &qp.rq.queue; q.ready(c) && e.tag&tagIndex == q.index {
-				wc := &wcs[n]
-				*wc = ibv.WC{}
-				wc.ID, wc.QP, wc.Len, wc.Op = q.retire().ID, q.owner, e.receive().length, ibv.OpRecv
+				direct.Succeed(&wcs[n], q.owner, q.retire().ID, ibv.OpRecv, e.receive().length)
 				n++
 				c.consume()
 				continue
@@ -78,9 +71,7 @@ func (c *cq) Poll(wcs []ibv.WC) (n int, err error) {
 			qp := c.find(e.request().qp)
 			if q := &qp.sq.queue; q.ready(c) && uint32(e.request().sendIndex) == q.following() {
 				if slot := q.retire(); !slot.Unsignalled {
-					wc := &wcs[n]
-					*wc = ibv.WC{}
-					wc.ID, wc.QP, wc.Len, wc.Op = slot.ID, q.owner, slot.Len, ibv.Op(slot.Op)
+					direct.Succeed(&wcs[n], q.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
 					n++
 				}
 				c.consume()
@@ -109,7 +100,7 @@ func (c *cq) decode(e *entry, wcs []ibv.WC) (n int, err error) {
 	case typeCutoff:
 		return 0, c.cutOver(e.control)
 	default:
-		err = badf("unknown type %#x", uint8(kind))
+		err = direct.BadCompletion("unknown type %#x", uint8(kind))
 	}
 	if done {
 		c.consume()
@@ -157,7 +148,7 @@ func (c *cq) decodeRequest(e *entry, wcs []ibv.WC) (n int, done bool, err error)
 	q := &qp.sq
 	switch {
 	case q.cq != c:
-		return 0, true, badf("no QP with the handle %#x sends to this CQ", body.qp)
+		return 0, true, direct.BadCompletion("no QP with the handle %#x sends to this CQ", body.qp)
 	case q.live == nil:
 		return 0, true, nil // the flush reports these
 	}
@@ -166,7 +157,7 @@ func (c *cq) decodeRequest(e *entry, wcs []ibv.WC) (n int, done bool, err error)
 		count = q.through(body.sendIndex)
 	}
 	if count-1 >= q.outstanding() {
-		return 0, true, badf("QP %#x has no outstanding send at index %d", qp.Num(), body.sendIndex)
+		return 0, true, direct.BadCompletion("QP %#x has no outstanding send at index %d", qp.Num(), body.sendIndex)
 	}
 	if code == 0 {
 		n, done = q.succeed(count, wcs)
@@ -187,18 +178,18 @@ func (c *cq) decodeReceive(e *entry, wc *ibv.WC) (int, error) {
 	slot := driver.Slot{Op: uint8(ibv.OpRecv)}
 	switch shared := e.control&fromSRQ != 0; {
 	case q.cq != c:
-		return 0, badf("no QP with the handle %#x receives to this CQ", e.receive().qp)
+		return 0, direct.BadCompletion("no QP with the handle %#x receives to this CQ", e.receive().qp)
 	case shared != (qp.srq != nil):
-		return 0, badf("a receive of QP %#x names the wrong kind of queue", qp.Num())
+		return 0, direct.BadCompletion("a receive of QP %#x names the wrong kind of queue", qp.Num())
 	case shared:
 		var known bool
 		if slot.ID, known = qp.srq.ids.Release(index); !known {
-			return 0, badf("the SRQ of QP %#x has no outstanding receive at index %d", qp.Num(), index)
+			return 0, direct.BadCompletion("the SRQ of QP %#x has no outstanding receive at index %d", qp.Num(), index)
 		}
 	case q.live == nil:
 		return 0, nil // the flush reports it
 	case index != q.index || q.outstanding() == 0:
-		return 0, badf("the next outstanding receive of QP %#x is not at index %d", qp.Num(), index)
+		return 0, direct.BadCompletion("the next outstanding receive of QP %#x is not at index %d", qp.Num(), index)
 	default:
 		slot = q.retire()
 	}
@@ -222,13 +213,13 @@ func (c *cq) decodeTerminal(e *entry, wcs []ibv.WC) (n int, done bool, err error
 	}
 	if q := &qp.sq; q.live == c && body.sendIndex != noIndex {
 		if count := q.upTo(body.sendIndex); count > q.outstanding() {
-			err = badf("QP %#x has no outstanding send at index %d", qp.Num(), body.sendIndex)
+			err = direct.BadCompletion("QP %#x has no outstanding send at index %d", qp.Num(), body.sendIndex)
 		} else if n, done = q.succeed(count, wcs); !done {
 			return n, false, nil
 		}
 	}
 	if qp.srq == nil && body.recvIndex != noIndex && uint32(body.recvIndex) >= qp.rq.entries {
-		err = badf("the receive ring of QP %#x has no index %d", qp.Num(), body.recvIndex)
+		err = direct.BadCompletion("the receive ring of QP %#x has no index %d", qp.Num(), body.recvIndex)
 	}
 	qp.stop()
 	return n, true, err

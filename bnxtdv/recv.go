@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/driver"
 )
 
 // A recvQueue is a ring of receives of one size.
@@ -23,13 +24,18 @@ func (q *recvQueue) take() (*recvWQE, uint32) {
 	return (*recvWQE)(unsafe.Add(q.base, uintptr(index)*uintptr(q.stride))), index
 }
 
-func (qp *qp) Recv(addr uint64, length, lkey uint32) (int, error) {
+func (qp *qp) Recv(id uint64, b driver.Buffer) error {
+	if !qp.rq.requests.Takes(b) || qp.rq.requests.Full() {
+		return qp.rq.requests.Owner.Detour(id, b)
+	}
+	qp.rq.requests.Push(driver.RecvSlot(id))
+	addr, length, lkey := b.Segment()
 	q := &qp.rq
 	w, index := q.take()
 	w.header = header{command: wqeRecv | oneSegment<<wqeSizeShift, operand: uint64(index)}
 	w.first = segment{addr, lkey, length}
 	q.publish(q.head+1, bellRecv, q.next)
-	return 1, nil
+	return nil
 }
 
 func (qp *qp) PostRecv(wrs []ibv.RecvWR) (int, error) {

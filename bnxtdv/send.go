@@ -103,7 +103,12 @@ func (q *queue) publish(head uint32, kind bellType, index uint32) {
 	}
 }
 
-func (qp *qp) Send(addr uint64, length, lkey uint32) (int, error) {
+func (qp *qp) Send(id uint64, b driver.Buffer) error {
+	if !qp.sq.requests.Takes(b) || qp.sq.requests.Full() {
+		return qp.sq.requests.Owner.Detour(id, b)
+	}
+	qp.sq.requests.Push(driver.SendSlot(id, b))
+	addr, length, lkey := b.Segment()
 	const cmd = wqeSend | wqeSignalled | oneSegment<<wqeSizeShift
 	q := &qp.sq
 	*(*header)(q.at(0)) = header{command: cmd, operand: uint64(length)}
@@ -111,7 +116,7 @@ func (qp *qp) Send(addr uint64, length, lkey uint32) (int, error) {
 	*(*segment)(q.at(headerSlots)) = segment{addr, lkey, length}
 	q.finish(q.head, cmd, length)
 	q.publish(q.head+1, bellSend, q.slot>>(q.shift&31))
-	return 1, nil
+	return nil
 }
 
 func (qp *qp) PostSend(wrs []ibv.SendWR) (n int, err error) {

@@ -3,6 +3,7 @@ package ibv
 import (
 	"fmt"
 	"math/bits"
+	"unsafe"
 
 	"github.com/goibv/goibv/ibv/cgo"
 	"github.com/goibv/goibv/internal/driver"
@@ -70,7 +71,7 @@ func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
 			got, err = cq.Verbs.PollStamped(raw, cq.stamps, cq.stamp)
 		}
 		if err != nil {
-			err = fmt.Errorf("%w: the provider could not read it", ErrBadCompletion)
+			err = badCompletion("the provider could not read it")
 		}
 		for i := range raw[:got] {
 			if ok, bad := cq.translate(&wcs[n], &raw[i]); ok {
@@ -90,7 +91,7 @@ func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
 func (cq *cgoCQ) translate(wc *WC, raw *cgo.WC) (bool, error) {
 	qp := cq.qps.Find(raw.QPNum)
 	if qp == nil {
-		return false, fmt.Errorf("%w: unknown QP %#x", ErrBadCompletion, raw.QPNum)
+		return false, badCompletion("unknown QP %#x", raw.QPNum)
 	}
 	seq, queue := uint32(raw.ID), raw.ID&idQueue
 	slot, known := driver.Slot{Op: uint8(OpRecv)}, false
@@ -111,10 +112,10 @@ func (cq *cgoCQ) translate(wc *WC, raw *cgo.WC) (bool, error) {
 		}
 	}
 	if !known {
-		return false, fmt.Errorf("%w: QP %#x has no outstanding request %#x", ErrBadCompletion, raw.QPNum, raw.ID)
+		return false, badCompletion("QP %#x has no outstanding request %#x", raw.QPNum, raw.ID)
 	}
-	*wc = WC{ID: slot.ID, QP: qp.owner, Len: slot.Len, Op: Op(slot.Op), Status: Status(raw.Status)}
-	if wc.Status != StatusSuccess {
+	driver.Succeed(unsafe.Pointer(wc), unsafe.Pointer(qp.owner), slot.ID, slot.Op, slot.Len)
+	if wc.Status = Status(raw.Status); wc.Status != StatusSuccess {
 		wc.VendorErr = raw.VendorErr
 	} else if queue != idSend {
 		qp.describeReceive(wc, raw)
@@ -144,4 +145,8 @@ func (qp *cgoQP) describeReceive(wc *WC, raw *cgo.WC) {
 			wc.PKeyIndex = raw.PKeyIndex
 		}
 	}
+}
+
+func badCompletion(format string, args ...any) error {
+	return &Error{Verb: "poll", Err: fmt.Errorf("%w: %s", ErrBadCompletion, fmt.Sprintf(format, args...))}
 }

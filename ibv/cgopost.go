@@ -97,19 +97,35 @@ func (qp *cgoQP) Detach() {
 
 func (qp *cgoQP) Rewind() { qp.generation = generations.Add(1) << 32 & idGeneration }
 
-func (qp *cgoQP) Send(addr uint64, length, lkey uint32) (int, error) {
+func (qp *cgoQP) Send(id uint64, b driver.Buffer) error {
+	if !qp.sends.Takes(b) || qp.sends.Full() {
+		return qp.sends.Owner.Detour(id, b)
+	}
+	qp.sends.Push(driver.SendSlot(id, b))
+	addr, length, lkey := b.Segment()
 	wrs := qp.send.reset(1)
 	wr := &wrs[0]
 	wr.ID, wr.NumSGE, wr.Opcode, wr.Flags = idSend|qp.generation|uint64(qp.sends.Head()-1), 1, cgo.OpSend, cgo.SendSignaled
 	qp.send.sges = append(qp.send.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
-	return qp.Verbs.PostSend(wrs, qp.send.sges)
+	if n, err := qp.Verbs.PostSend(wrs, qp.send.sges); err != nil {
+		return qp.sends.Owner.Refused(1-n, err)
+	}
+	return nil
 }
 
-func (qp *cgoQP) Recv(addr uint64, length, lkey uint32) (int, error) {
+func (qp *cgoQP) Recv(id uint64, b driver.Buffer) error {
+	if !qp.recvs.Takes(b) || qp.recvs.Full() {
+		return qp.recvs.Owner.Detour(id, b)
+	}
+	qp.recvs.Push(driver.RecvSlot(id))
+	addr, length, lkey := b.Segment()
 	wrs := qp.recv.reset(1)
 	wrs[0].ID, wrs[0].NumSGE = idRecv|qp.generation|uint64(qp.recvs.Head()-1), 1
 	qp.recv.sges = append(qp.recv.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
-	return qp.Verbs.PostRecv(wrs, qp.recv.sges)
+	if n, err := qp.Verbs.PostRecv(wrs, qp.recv.sges); err != nil {
+		return qp.recvs.Owner.Refused(1-n, err)
+	}
+	return nil
 }
 
 var (

@@ -72,7 +72,7 @@ func (qp *QP) checkDest(dest Dest) error {
 
 func (qp *QP) checkHandle(kind string, domain uint64) error {
 	switch domain {
-	case qp.sq.domain:
+	case qp.sq.Domain:
 		return nil
 	case 0:
 		return fmt.Errorf("the %s is %w", kind, errClosed)
@@ -98,7 +98,7 @@ func (qp *QP) checkKeyOp(wr *SendWR) error {
 	case wr.Window == nil:
 		return invalidf("the request has no Window")
 	}
-	if err := firstError(qp.checkHandle("window", wr.Window.domain.Load()), wr.Buf.check(qp.sq.domain), wr.Access.check(AccessRemote)); err != nil {
+	if err := firstError(qp.checkHandle("window", wr.Window.domain.Load()), wr.Buf.check(qp.sq.Domain), wr.Access.check(AccessRemote)); err != nil {
 		return err
 	}
 	switch {
@@ -113,7 +113,7 @@ func (qp *QP) checkKeyOp(wr *SendWR) error {
 // checkRecvs counts the leading requests that are valid.
 func (q *workQueue) checkRecvs(wrs []RecvWR) (int, error) {
 	for i := range wrs {
-		if wr := &wrs[i]; len(wr.More) != 0 || !wr.Buf.inside().Ordinary(q.domain) {
+		if wr := &wrs[i]; len(wr.More) != 0 || !wr.Buf.inside().Ordinary(q.Domain) {
 			if _, err := q.checkList(wr.Buf, wr.More, false, q.pointers); err != nil {
 				return i, err
 			}
@@ -132,8 +132,8 @@ func (q *workQueue) checkList(first Buffer, more []Buffer, inline, pointers bool
 			buf = more[i]
 		}
 		b := buf.inside()
-		if !b.Ordinary(q.domain) {
-			if err := buf.check(q.domain); err != nil {
+		if !b.Ordinary(q.Domain) {
+			if err := buf.check(q.Domain); err != nil {
 				return 0, err
 			}
 			switch {

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/goibv/goibv/internal/clayout"
+	"github.com/goibv/goibv/internal/driver"
 )
 
 func TestConstantsAreLibibverbs(t *testing.T) {
@@ -102,4 +104,14 @@ func TestVerbsTable(t *testing.T) {
 		}
 		assert.True(t, regexp.MustCompile(pattern).MatchString(source.String()), "the package has no %s", m[0])
 	}
+}
+
+func TestSeamKnowsTheCompletion(t *testing.T) {
+	assert.EqualValues(t, OpRecv, driver.OpRecv)
+	var wcs [2]WC
+	wcs[0] = WC{1, nil, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}
+	wcs[1] = wcs[0]
+	next, qp := wcs[1], new(QP)
+	driver.Succeed(unsafe.Pointer(&wcs[0]), unsafe.Pointer(qp), 7, uint8(OpRead), 9)
+	assert.Equal(t, [2]WC{{ID: 7, QP: qp, Op: OpRead, Len: 9}, next}, wcs)
 }

@@ -143,7 +143,7 @@ func (d *Device) markLost() {
 			s.QP.shutGates(gateLost)
 			s.QP.drainBell.ring()
 		case s.SRQ != nil:
-			s.SRQ.gate.Or(gateLost)
+			s.SRQ.q.Gate.Or(gateLost)
 		}
 	}
 	for _, s := range ev.subjects {

@@ -55,7 +55,7 @@ func (qp *QP) Drain(ctx context.Context) error {
 		for i, cq := range cqs {
 			done = cq.ask(&watches[i], lost || waited > 0, lost || qp.lastWQE.Load() || waited >= lastWQEGrace) && done
 		}
-		if qp.sq.gate.Load()&gateClosed != 0 {
+		if qp.sq.Gate.Load()&gateClosed != 0 {
 			return qp.fail("drain", errClosed)
 		}
 		if done {
@@ -139,12 +139,12 @@ func (cq *CQ) confirmDrains() {
 func (cq *CQ) settled(w *drainWatch, poller bool) bool {
 	qp, unsure := w.qp, false
 	if qp.cfg.RecvCQ == cq {
-		if unsure = qp.cfg.SRQ != nil; unsure && !w.srqQuiet || qp.recvs.Head() != qp.recvs.Tail() {
+		if unsure = qp.cfg.SRQ != nil; unsure && !w.srqQuiet || qp.rq.Head() != qp.rq.Tail() {
 			return false
 		}
 	}
-	if qp.cfg.SendCQ == cq && qp.sends.Head() != qp.sends.Tail() {
-		if unsure = true; !poller || !w.sendsQuiet || qp.sends.OwesCompletion() {
+	if qp.cfg.SendCQ == cq && qp.sq.Head() != qp.sq.Tail() {
+		if unsure = true; !poller || !w.sendsQuiet || qp.sq.OwesCompletion() {
 			return false
 		}
 	}

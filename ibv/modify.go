@@ -223,9 +223,9 @@ func (qp *QP) apply(attr *cgo.QPAttr, mask QPMask) error {
 	}
 	if mask&AttrState != 0 {
 		qp.state = QPState(attr.State)
-		qp.rq.gate.And(^gateState)
+		qp.rq.Gate.And(^gateState)
 		if qp.state >= StateRTS {
-			qp.sq.gate.And(^gateState)
+			qp.sq.Gate.And(^gateState)
 		}
 	}
 	return nil
@@ -237,12 +237,12 @@ func (qp *QP) toReset() error {
 		return err
 	}
 	qp.ring.Rewind()
-	qp.sends.Restart(0)
-	qp.recvs.Restart(0)
+	qp.sq.Restart(0)
+	qp.rq.Restart(0)
 	qp.life++
 	qp.lastWQE.Store(false)
-	qp.sq.gate.And(^gateDrained)
-	qp.rq.gate.And(^gateDrained)
+	qp.sq.Gate.And(^gateDrained)
+	qp.rq.Gate.And(^gateDrained)
 	qp.drainBell.ring()
 	return nil
 }

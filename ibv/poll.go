@@ -1,6 +1,8 @@
 package ibv
 
-import "github.com/goibv/goibv/internal/driver"
+import (
+	"github.com/goibv/goibv/internal/driver"
+)
 
 // Poll moves completions into wcs, oldest first, and gives their number
 // (ibv_poll_cq). It never blocks.
@@ -9,22 +11,23 @@ import "github.com/goibv/goibv/internal/driver"
 // error is never a failed request. It is [ErrBadCompletion], after which polling
 // can go on; or [ErrOverrun] or [ErrDeviceLost] once all has been read; or
 // [os.ErrClosed].
-func (cq *CQ) Poll(wcs []WC) (n int, err error) {
-	hidden := driver.Hide(wcs)
-	if cq.shared || cq.flags.Load() != 0 || len(hidden) == 0 {
-		return cq.pollLocked(hidden)
-	}
-	n, err = cq.ring.Poll(hidden)
-	driver.Completed()
-	if err != nil {
-		err = cq.fail("poll", err)
-	}
-	return n, err
+func (cq *CQ) Poll(wcs []WC) (int, error) {
+	return inlined(func() (int, error) {
+		if cq.shared || cq.flags.Load() != 0 || driver.Race {
+			return cq.pollLocked(driver.Hide(wcs))
+		}
+		return cq.ring.Poll(driver.Hide(wcs))
+	})
 }
+
+// inlined lets a body into its caller's caller though it is over the compiler's
+// budget, which counts neither a closure's size nor much for calling a parameter.
+// A single owner's Poll then goes from the user's code to the driver's in one call.
+func inlined(body func() (int, error)) (int, error) { return body() }
 
 func (cq *CQ) pollLocked(wcs []WC) (n int, err error) {
 	cq.mu.Lock()
-	if cq.flags.Load() == 0 && len(wcs) != 0 {
+	if cq.flags.Load() == 0 {
 		n, err = cq.ring.Poll(wcs)
 	} else {
 		n, err = cq.pollSlow(wcs)

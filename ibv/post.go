@@ -7,119 +7,135 @@ import (
 )
 
 // Send posts one signalled send on a connected QP. It is the quickest form of [QP.PostSend].
-func (qp *QP) Send(id uint64, buf Buffer) (err error) {
-	q, b := &qp.sq, buf.inside()
-	if q.shared {
-		q.mu.Lock()
-	}
-	if q.gate.Load() == 0 && b.Ordinary(q.domain) && !qp.sends.Full() {
-		qp.sends.Push(driver.Slot{ID: id, Len: uint32(b.Len())})
-		driver.Posting()
-		var n int
-		if n, err = qp.ring.Send(b.Addr(), uint32(b.Len()), b.LKey()); err != nil {
-			err = qp.refused("post send", &qp.sends, 1-n, err)
-		}
-	} else {
-		err = qp.sendAsList(id, buf)
-	}
-	if q.shared {
-		q.mu.Unlock()
-	}
-	return err
-}
-
-//go:noinline
-func (qp *QP) sendAsList(id uint64, buf Buffer) error {
-	_, err := qp.postSend(driver.Hide([]SendWR{{ID: id, Buf: buf}}))
-	return err
-}
+func (qp *QP) Send(id uint64, buf Buffer) error { return qp.short.Send(id, driver.Buffer(buf)) }
 
 // Recv posts one receive. It is the quickest form of [QP.PostRecv].
-func (qp *QP) Recv(id uint64, buf Buffer) (err error) {
-	q, b := &qp.rq, buf.inside()
-	if q.shared {
-		q.mu.Lock()
-	}
-	if q.gate.Load() == 0 && b.Ordinary(q.domain) && !qp.recvs.Full() {
-		qp.recvs.Push(driver.Slot{ID: id, Op: uint8(OpRecv)})
-		driver.Posting()
-		var n int
-		if n, err = qp.ring.Recv(b.Addr(), uint32(b.Len()), b.LKey()); err != nil {
-			err = qp.refused("post receive", &qp.recvs, 1-n, err)
-		}
-	} else {
-		err = qp.recvAsList(id, buf)
-	}
-	if q.shared {
-		q.mu.Unlock()
-	}
+func (qp *QP) Recv(id uint64, buf Buffer) error { return qp.short.Recv(id, driver.Buffer(buf)) }
+
+// lockedQP is the short forms of a QP that has locks.
+type lockedQP QP
+
+func (qp *lockedQP) Send(id uint64, b driver.Buffer) error {
+	qp.sq.mu.Lock()
+	err := qp.ring.Send(id, b)
+	qp.sq.mu.Unlock()
 	return err
 }
 
-//go:noinline
-func (qp *QP) recvAsList(id uint64, buf Buffer) error {
-	_, err := qp.postRecv(driver.Hide([]RecvWR{{ID: id, Buf: buf}}))
+func (qp *lockedQP) Recv(id uint64, b driver.Buffer) error {
+	qp.rq.mu.Lock()
+	err := qp.ring.Recv(id, b)
+	qp.rq.mu.Unlock()
 	return err
+}
+
+// sendOwner and recvOwner are what the short forms fall back on.
+type (
+	sendOwner QP
+	recvOwner QP
+)
+
+func (o *sendOwner) Detour(id uint64, b driver.Buffer) error {
+	_, err := (*QP)(o).postRest(driver.Hide([]SendWR{{ID: id, Buf: Buffer(b)}}), 0)
+	return err
+}
+
+func (o *recvOwner) Detour(id uint64, b driver.Buffer) error {
+	_, err := (*QP)(o).postRecv(driver.Hide([]RecvWR{{ID: id, Buf: Buffer(b)}}))
+	return err
+}
+
+func (o *sendOwner) Refused(count int, err error) error {
+	return (*QP)(o).refused("post send", &o.sq.Queue, count, err)
+}
+
+func (o *recvOwner) Refused(count int, err error) error {
+	return (*QP)(o).refused("post receive", &o.rq.Queue, count, err)
 }
 
 // PostSend posts requests in order, with one doorbell (ibv_post_send). It gives
 // the number that were posted; if that is not all, the error says what was wrong
 // with the next. [ErrQueueFull] passes once completions have been polled.
-func (qp *QP) PostSend(wrs []SendWR) (int, error) {
+func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 	hidden := driver.Hide(wrs)
-	if !qp.sq.shared {
-		return qp.postSend(hidden)
+	if qp.sq.shared {
+		qp.sq.mu.Lock()
 	}
-	qp.sq.mu.Lock()
-	n, err := qp.postSend(hidden)
-	qp.sq.mu.Unlock()
+	if n = qp.admitPlain(hidden); n == len(hidden) && n > 0 {
+		if n, err = qp.ring.PostSend(hidden); err != nil {
+			err = qp.sq.Owner.Refused(len(hidden)-n, err)
+		}
+	} else {
+		n, err = qp.postRest(hidden, n)
+	}
+	if qp.sq.shared {
+		qp.sq.mu.Unlock()
+	}
 	return n, err
 }
 
-func (qp *QP) postSend(wrs []SendWR) (posted int, err error) {
-	if gate := qp.sq.gate.Load() &^ gateLists; gate != 0 {
-		return 0, qp.fail("post send", gateError(gate))
-	}
-	for posted < len(wrs) && err == nil {
-		batch := wrs[posted:]
-		var count int
-		if count, err = qp.admitSends(batch); count == 0 {
-			break
-		}
-		driver.Posting()
-		n, refusal := qp.ring.PostSend(batch[:count])
-		posted += n
-		if last := &batch[count-1]; n == count && last.Op == OpBind {
-			last.Window.posted(qp, last.Key)
-		}
-		if refusal != nil {
-			err = qp.refused("post send", &qp.sends, count-n, refusal)
-		}
-	}
-	return posted, err
-}
-
-// admitSends records the leading requests that are valid and fit, up to and
-// including a bind, for the next one may depend on the window's new key.
-func (qp *QP) admitSends(wrs []SendWR) (int, error) {
+// admitPlain records the leading requests that are of a common kind, valid, and fit.
+func (qp *QP) admitPlain(wrs []SendWR) int {
 	q := &qp.sq
-	connected := qp.cfg.Transport != UD
+	wrs = wrs[:q.Room(len(wrs))]
 	for i := range wrs {
 		wr := &wrs[i]
 		b := wr.Buf.inside()
-		length := b.Len()
-		plain := connected && wr.Flags&^(SendUnsignalled|SendSolicited) == 0 && len(wr.More) == 0 && b.Ordinary(q.domain)
-		if !plain || wr.Op > OpSendImm && (wr.Op != OpWrite || wr.Remote.Len < length) {
-			var err error
-			if length, err = qp.checkSend(wr); err != nil {
-				return i, qp.fail("post "+wr.Op.String(), err)
-			}
+		if !q.Takes(b) || len(wr.More) != 0 || wr.Op > OpRead || qp.plainOps>>(wr.Op&15)&1 == 0 {
+			return i
 		}
-		if qp.sends.Full() {
-			return i, q.full
+		if wr.Op >= OpWrite && wr.Remote.Len < b.Len() {
+			return i
 		}
-		qp.sends.Push(driver.Slot{ID: wr.ID, Len: uint32(length), Op: uint8(wr.Op), Unsignalled: wr.Flags&SendUnsignalled != 0})
-		if wr.Op == OpBind {
+		if wr.Flags&^(SendUnsignalled|SendFence|SendSolicited) != 0 && (wr.Flags > allSendFlags || wr.Op == OpRead || b.Len() > qp.maxInline) {
+			return i
+		}
+		q.Push(wr.slot(b.Len()))
+	}
+	return len(wrs)
+}
+
+func (wr *SendWR) slot(length uint64) driver.Slot {
+	return driver.Slot{ID: wr.ID, Len: uint32(length), Op: uint8(wr.Op), Unsignalled: wr.Flags&SendUnsignalled != 0}
+}
+
+// postRest posts any requests, of which the first so many have been recorded.
+func (qp *QP) postRest(wrs []SendWR, admitted int) (posted int, err error) {
+	for ; ; admitted = 0 {
+		batch := wrs[posted:]
+		if admitted, err = qp.admitSends(batch, admitted); admitted == 0 {
+			return posted, err
+		}
+		n, refusal := qp.ring.PostSend(batch[:admitted])
+		posted += n
+		if last := &batch[admitted-1]; n == admitted && last.Op == OpBind {
+			last.Window.key.Store(last.Key)
+		}
+		if refusal != nil {
+			err = qp.sq.Owner.Refused(admitted-n, refusal)
+		}
+		if err != nil || posted == len(wrs) {
+			return posted, err
+		}
+	}
+}
+
+// admitSends records the requests from i on while they are valid and fit, up to
+// and including a bind, for the next one may depend on the window's new key.
+func (qp *QP) admitSends(wrs []SendWR, i int) (int, error) {
+	if gate := qp.sq.Gate.Load() &^ gateLists; gate != 0 {
+		return i, qp.fail("post send", gateError(gate))
+	}
+	for ; i < len(wrs); i += 1 + qp.admitPlain(wrs[i+1:]) {
+		wr := &wrs[i]
+		length, err := qp.checkSend(wr)
+		if err != nil {
+			return i, qp.fail("post "+wr.Op.String(), err)
+		}
+		if qp.sq.Full() {
+			return i, qp.sq.full
+		}
+		if qp.sq.Push(wr.slot(length)); wr.Op == OpBind {
 			return i + 1, nil
 		}
 	}
@@ -139,25 +155,26 @@ func (qp *QP) PostRecv(wrs []RecvWR) (int, error) {
 }
 
 func (qp *QP) postRecv(wrs []RecvWR) (int, error) {
-	if gate := qp.rq.gate.Load() &^ gateLists; gate != 0 {
+	if gate := qp.rq.Gate.Load() &^ gateLists; gate != 0 {
 		return 0, qp.fail("post receive", gateError(gate))
 	}
 	count, err := qp.rq.checkRecvs(wrs)
-	err = qp.fail("post receive", err)
+	if err != nil {
+		err = qp.fail("post receive", err)
+	}
 	for i := range wrs[:count] {
-		if qp.recvs.Full() {
+		if qp.rq.Full() {
 			count, err = i, qp.rq.full
 			break
 		}
-		qp.recvs.Push(driver.Slot{ID: wrs[i].ID, Op: uint8(OpRecv)})
+		qp.rq.Push(driver.RecvSlot(wrs[i].ID))
 	}
 	if count == 0 {
 		return 0, err
 	}
-	driver.Posting()
 	n, refusal := qp.ring.PostRecv(wrs[:count])
 	if refusal != nil {
-		err = qp.refused("post receive", &qp.recvs, count-n, refusal)
+		err = qp.rq.Owner.Refused(count-n, refusal)
 	}
 	return n, err
 }

@@ -81,31 +81,34 @@ const (
 	gateLists
 )
 
-// workQueue is the posting side of a send queue, a receive queue or an SRQ.
+// workQueue is the posting side of a send queue, a receive queue or an SRQ. An
+// SRQ uses only the Queue's Gate and Domain.
 type workQueue struct {
+	driver.Queue
 	// mu is held by posts if shared is set, and always by control calls. The send
 	// queue's comes first.
 	mu     sync.Mutex
-	gate   atomic.Uint32
 	shared bool
 	// pointers reports that the CPU may write to the buffers.
 	pointers bool
-	domain   uint64
 	maxSGE   int
 	full     error // made once, for callers meet it all the time
+	_        driver.CacheLine
 }
 
 // QP is a queue pair (struct ibv_qp).
 type QP struct {
-	ring seamQP
+	// short is ring, behind the locks if there are any.
+	short driver.ShortForms
+	ring  seamQP
 	// maxPayload is the longest message, which on UD is one packet.
 	maxPayload uint64
-	ops        uint16 // a bit for each Op that the transport has
+	maxInline  uint64
+	// These have a bit for each Op that the transport has, and for each that needs few checks.
+	ops, plainOps uint16
+	_             driver.CacheLine
 
-	sq    workQueue
-	sends driver.Queue
-	rq    workQueue
-	recvs driver.Queue
+	sq, rq workQueue
 
 	node
 	cfg  QPConfig
@@ -205,7 +208,7 @@ func (qp *QP) build() error {
 		SendCQ: cfg.SendCQ.ring, RecvCQ: cfg.RecvCQ.ring,
 		SendDepth: cfg.SendDepth, RecvDepth: cfg.RecvDepth, MaxSendSGE: cfg.MaxSendSGE, MaxRecvSGE: cfg.MaxRecvSGE,
 		MaxInline: cfg.MaxInline, SingleOwner: cfg.SingleOwner, InlineRecv: cfg.InlineRecv,
-		Sends: &qp.sends, Recvs: &qp.recvs, Blank: WC{QP: qp},
+		Sends: &qp.sq.Queue, Recvs: &qp.rq.Queue, Blank: WC{QP: qp},
 	}
 	err = firstError(
 		maker.samePath(cfg.RecvCQ.maker, "RecvCQ"),
@@ -227,7 +230,10 @@ func (qp *QP) build() error {
 		d.events.forget(qp.tag)
 		return qp.refusedSizes(err)
 	}
-	qp.num = qp.ring.Num()
+	qp.num, qp.short = qp.ring.Num(), qp.ring
+	if !cfg.SingleOwner {
+		qp.short = (*lockedQP)(qp)
+	}
 	qp.name = fmt.Sprintf("%v QP %#x on %s", cfg.Transport, qp.num, d.name)
 	qp.sq.full = qp.fail("post send", fmt.Errorf("%w: SendDepth is %d", ErrQueueFull, cfg.SendDepth))
 	qp.rq.full = qp.fail("post receive", fmt.Errorf("%w: RecvDepth is %d", ErrQueueFull, cfg.RecvDepth))
@@ -247,25 +253,30 @@ func (qp *QP) build() error {
 func (qp *QP) prepareQueues(port PortAttr) {
 	cfg := &qp.cfg
 	qp.ops, qp.maxPayload = transportOps[cfg.Transport], driver.MaxMessage
-	qp.sends.Init(cfg.SendDepth)
-	qp.recvs.Init(cfg.RecvDepth)
+	qp.maxInline = uint64(cfg.MaxInline)
+	if cfg.Transport != UD {
+		qp.plainOps = qp.ops & (sendOps | writeOps | 1<<OpRead)
+	}
+	qp.sq.Owner, qp.rq.Owner = (*sendOwner)(qp), (*recvOwner)(qp)
+	qp.sq.Init(cfg.SendDepth)
+	qp.rq.Init(cfg.RecvDepth)
 	qp.sq.init(qp.pd, cfg.MaxSendSGE, cfg.SingleOwner, cfg.InlineRecv)
 	qp.rq.init(qp.pd, cfg.MaxRecvSGE, cfg.SingleOwner, cfg.InlineRecv)
 	qp.shutGates(gateState)
 	if cfg.Transport == UD {
 		qp.maxPayload = uint64(cmp.Or(cfg.MTU, port.MTU))
-		qp.sq.gate.Or(gateLists)
+		qp.sq.Gate.Or(gateLists)
 	}
 	if cfg.InlineRecv {
-		qp.rq.gate.Or(gateLists)
+		qp.rq.Gate.Or(gateLists)
 	}
 	if cfg.SRQ != nil {
-		qp.rq.gate.Or(gateSRQ)
+		qp.rq.Gate.Or(gateSRQ)
 	}
 }
 
 func (q *workQueue) init(pd *PD, maxSGE int, singleOwner, pointers bool) {
-	q.domain, q.maxSGE, q.shared, q.pointers = pd.tag, maxSGE, !singleOwner, pointers
+	q.Domain, q.maxSGE, q.shared, q.pointers = pd.tag, maxSGE, !singleOwner, pointers
 }
 
 // refusedSizes explains a provider's refusal. No query gives its limit on inline
@@ -321,7 +332,7 @@ func (qp *QP) cqs() []*CQ {
 
 // queuesOn lists the QP's queues that complete on cq.
 func (qp *QP) queuesOn(cq *CQ) []*driver.Queue {
-	queues := []*driver.Queue{&qp.sends, &qp.recvs}
+	queues := []*driver.Queue{&qp.sq.Queue, &qp.rq.Queue}
 	if qp.cfg.RecvCQ != cq {
 		return queues[:1]
 	}
@@ -357,8 +368,8 @@ func (qp *QP) unlockQueues() {
 }
 
 func (qp *QP) shutGates(reason uint32) {
-	qp.sq.gate.Or(reason)
-	qp.rq.gate.Or(reason)
+	qp.sq.Gate.Or(reason)
+	qp.rq.Gate.Or(reason)
 }
 
 // enrol adds the QP to its locked CQs, or takes it out.

@@ -28,7 +28,7 @@ type SRQConfig struct {
 // their receives. Those complete on each QP's own RecvCQ, and are not flushed
 // when a QP stops.
 type SRQ struct {
-	workQueue
+	q    workQueue
 	ring driver.SRQ[RecvWR]
 
 	node
@@ -42,7 +42,7 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 	d := pd.dev
 	cfg.Depth, cfg.MaxSGE = cmp.Or(cfg.Depth, 128), cmp.Or(cfg.MaxSGE, 1)
 	srq := &SRQ{cfg: cfg, tag: d.newTag(), maker: d.maker(cfg.ForceCgo)}
-	srq.init(pd, cfg.MaxSGE, cfg.SingleOwner, cfg.InlineRecv)
+	srq.q.init(pd, cfg.MaxSGE, cfg.SingleOwner, cfg.InlineRecv)
 	return made(srq, srq.create(kindSRQ, func() error {
 		if d.attr.MaxSRQs == 0 {
 			return unsupportedf("the device has no SRQs")
@@ -60,7 +60,7 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 		if err != nil {
 			d.events.forget(srq.tag)
 		}
-		srq.full = srq.fail("post receive", fmt.Errorf("%w: Depth is %d", ErrQueueFull, cfg.Depth))
+		srq.q.full = srq.fail("post receive", fmt.Errorf("%w: Depth is %d", ErrQueueFull, cfg.Depth))
 		return hinted(err, memlockHint(), syscall.ENOMEM)
 	}, srq.release, &pd.node))
 }
@@ -74,21 +74,21 @@ func (srq *SRQ) Recv(id uint64, buf Buffer) error {
 // PostRecv posts receives in the manner of [QP.PostSend] (ibv_post_srq_recv).
 func (srq *SRQ) PostRecv(wrs []RecvWR) (int, error) {
 	hidden := driver.Hide(wrs)
-	if srq.shared {
-		srq.mu.Lock()
-		defer srq.mu.Unlock()
+	if srq.q.shared {
+		srq.q.mu.Lock()
+		defer srq.q.mu.Unlock()
 	}
-	if gate := srq.gate.Load(); gate != 0 {
+	if gate := srq.q.Gate.Load(); gate != 0 {
 		return 0, srq.fail("post receive", gateError(gate))
 	}
-	n, err := srq.checkRecvs(hidden)
+	n, err := srq.q.checkRecvs(hidden)
 	if n > 0 {
 		driver.Posting()
 		var refusal error
 		switch n, refusal = srq.ring.PostRecv(hidden[:n]); {
 		case refusal == nil:
 		case errors.Is(refusal, ErrQueueFull):
-			return n, srq.full
+			return n, srq.q.full
 		default:
 			err = refusal
 		}
@@ -124,12 +124,12 @@ func (srq *SRQ) Config() SRQConfig { return srq.cfg }
 func (srq *SRQ) Handle() unsafe.Pointer { return srq.ring.Handle() }
 
 func (srq *SRQ) release() error {
-	srq.mu.Lock()
-	defer srq.mu.Unlock()
+	srq.q.mu.Lock()
+	defer srq.q.mu.Unlock()
 	if err := gone(srq.ring.Close()); err != nil {
 		return err
 	}
-	srq.gate.Or(gateClosed)
+	srq.q.Gate.Or(gateClosed)
 	srq.dev.events.forget(srq.tag)
 	return nil
 }

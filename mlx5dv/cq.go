@@ -2,12 +2,12 @@ package mlx5dv
 
 import (
 	"errors"
-	"fmt"
 	"math/bits"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
 	"github.com/goibv/goibv/internal/libmlx5"
 	"github.com/goibv/goibv/internal/libverbs"
@@ -270,7 +270,7 @@ func (cq *completionQueue) complete(wc *ibv.WC, e *cqe, release bool) (done bool
 		err = errors.New("the opcode is unknown")
 	}
 	if err != nil {
-		err = fmt.Errorf("%w: %w: %s", driver.ErrBadCompletion, err, DumpCQE(cq.ring.bytes(e)))
+		err = direct.BadCompletion("%w: %s", err, DumpCQE(cq.ring.bytes(e)))
 	}
 	if done = work.queue != nil || work.srq != nil && !work.again; release || !done {
 		cq.commit()

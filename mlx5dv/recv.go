@@ -80,7 +80,12 @@ func (r *recvRing) request(counter uint16) uint32 {
 	return tail + (uint32(counter)-tail)&r.mask
 }
 
-func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
+func (qp *queuePair) Recv(id uint64, b driver.Buffer) error {
+	if !qp.recvs.Takes(b) || qp.recvs.Full() {
+		return qp.recvs.Owner.Detour(id, b)
+	}
+	qp.recvs.Push(driver.RecvSlot(id))
+	addr, length, lkey := b.Segment()
 	r := &qp.rq
 	head := r.queue.Head()
 	if qp.signed {
@@ -91,7 +96,7 @@ func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
 		r.endAfter(first)
 	}
 	mmio.Record32(r.record, workRecord(head))
-	return 1, nil
+	return nil
 }
 
 func (qp *queuePair) recvSigned(seq uint32, addr uint64, length, lkey uint32) {

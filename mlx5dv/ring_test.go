@@ -77,12 +77,8 @@ func TestCountersWrap(t *testing.T) {
 				wcs := make([]ibv.WC, 8)
 				for i := range uint32(64) {
 					seq := start + i
-					r.sends.Push(driver.Slot{ID: uint64(i), Len: 9})
-					_, err := r.qp.Send(0x1000, 9, 1)
-					require.NoError(t, err)
-					r.recvs.Push(driver.Slot{ID: uint64(100 + i)})
-					_, err = r.qp.Recv(0x2000, 9, 1)
-					require.NoError(t, err)
+					require.NoError(t, r.qp.Send(uint64(i), driver.NewBuffer(&driver.Region{LKey: 1}, 0x1000, 9)))
+					require.NoError(t, r.qp.Recv(uint64(100+i), driver.NewBuffer(&driver.Region{LKey: 1}, 0x2000, 9)))
 					control := (*controlSegment)(r.qp.sq.block(seq))
 					require.Equal(t, be.Of32(seq&0xffff<<8|uint32(opSend)), control.counterOpcode)
 					require.Equal(t, (seq+1)&0xffff, be.U32(*r.qp.sq.bell.record).Get())
@@ -112,9 +108,7 @@ func TestCountersWrap(t *testing.T) {
 // The top bit of a length would make the segment an inline one.
 func TestLongestSegment(t *testing.T) {
 	r := newRings(cqeSize, 0)
-	r.sends.Push(driver.Slot{})
-	_, err := r.qp.Send(0x1000, driver.MaxMessage, 5)
-	require.NoError(t, err)
+	require.NoError(t, r.qp.Send(0, driver.NewBuffer(&driver.Region{LKey: 5}, 0x1000, driver.MaxMessage)))
 	wqe := unsafe.Slice((*byte)(r.qp.sq.first), blockSize)
 	assert.Equal(t, uint64(5), binary.BigEndian.Uint64(wqe[segmentSize:]))
 }

@@ -73,7 +73,12 @@ type simpleWQE struct {
 	second, third dataSegment
 }
 
-func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
+func (qp *queuePair) Send(id uint64, b driver.Buffer) error {
+	if !qp.sends.Takes(b) || qp.sends.Full() {
+		return qp.sends.Owner.Detour(id, b)
+	}
+	qp.sends.Push(driver.SendSlot(id, b))
+	addr, length, lkey := b.Segment()
 	const segments = 2
 	s := &qp.sq
 	wqe := (*simpleWQE)(s.block(s.posted))
@@ -86,7 +91,7 @@ func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
 	}
 	s.advance(s.queue.Head()-1, segments)
 	s.announceOne(&wqe.controlWords, segments)
-	return 1, nil
+	return nil
 }
 
 var (

@@ -1,12 +1,12 @@
 package mthcadv
 
 import (
-	"fmt"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/be"
+	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
 	"github.com/goibv/goibv/internal/mmio"
 )
@@ -105,7 +105,7 @@ func (cq *completionQueue) Poll(wcs []ibv.WC) (n int, err error) {
 		slot := q.slotAt(e.wqe.Get())
 		if seq, ok := q.find(slot); ok && !t.failed() {
 			request := cq.complete(q, slot, seq)
-			*wc = ibv.WC{ID: request.ID, QP: m.owner, Len: request.Len, Op: ibv.Op(request.Op)}
+			direct.Succeed(wc, m.owner, request.ID, ibv.Op(request.Op), request.Len)
 			if t&tailSend == 0 {
 				if wc.Len = e.length.Get(); m.datagram || t.packetIn(immPackets) {
 					e.describeReceive(wc, t, m.datagram)
@@ -222,5 +222,5 @@ func (e *cqe) passOn(next link) bool {
 }
 
 func badEntry(e *cqe, why string) error {
-	return fmt.Errorf("%w: %s: %s", driver.ErrBadCompletion, why, e)
+	return direct.BadCompletion("%s: %s", why, e)
 }

@@ -14,6 +14,7 @@ import (
 // ring is the poster's side of a send or receive queue. Both queues of a QP
 // share one buffer, and the adapter names a WQE by its offset there.
 type ring struct {
+	requests   *driver.Queue
 	buffer     unsafe.Pointer
 	first, end uint32 // the ring's bounds in the buffer
 	stride     uint32
@@ -77,6 +78,7 @@ func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
 	}
 	qp.sq = newRing(&p, &p.sq, p.sendOffset, qp.Num(), d.register(sendRegister))
 	qp.rq = newRing(&p, &p.rq, 0, qp.Num(), d.register(recvRegister))
+	qp.sq.requests, qp.rq.requests = cfg.Sends, cfg.Recvs
 	qp.sq.datagram = cfg.Transport == driver.UD
 	if d.inspector.arbel {
 		qp.sq.record, qp.rq.record = (*uint32)(p.sq.counter.at.pointer()), (*uint32)(p.rq.counter.at.pointer())

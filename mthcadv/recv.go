@@ -4,16 +4,19 @@ import (
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/be"
 	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
 )
 
 // The provider links the receives into a circle when it makes the ring. Arbel
 // reads each up to the end of its list, and needs only a count. Tavor wants
 // each one's size in the link to it.
 
-func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
-	if length >= lengthInline {
-		return 0, errSegment
+func (qp *queuePair) Recv(id uint64, b driver.Buffer) error {
+	if !qp.rq.requests.Takes(b) || qp.rq.requests.Full() || b.Len() >= lengthInline {
+		return qp.rq.requests.Owner.Detour(id, b)
 	}
+	qp.rq.requests.Push(driver.RecvSlot(id))
+	addr, length, lkey := b.Segment()
 	const size = 2 * unit
 	r := &qp.rq
 	offset, previous := r.advance()
@@ -27,7 +30,7 @@ func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
 		r.chainRecv(w, previous, size)
 		r.register.ring(offset|size/unit, r.name|1)
 	}
-	return 1, nil
+	return nil
 }
 
 // chainRecv makes w the last of Tavor's receives.

@@ -10,10 +10,12 @@ import (
 	"github.com/goibv/goibv/internal/driver"
 )
 
-func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
-	if length >= lengthInline {
-		return 0, errSegment
+func (qp *queuePair) Send(id uint64, b driver.Buffer) error {
+	if !qp.sq.requests.Takes(b) || qp.sq.requests.Full() || b.Len() >= lengthInline {
+		return qp.sq.requests.Owner.Detour(id, b)
 	}
+	qp.sq.requests.Push(driver.SendSlot(id, b))
+	addr, length, lkey := b.Segment()
 	const units = 2
 	r := &qp.sq
 	offset, previous := r.advance()
@@ -28,7 +30,7 @@ func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
 		offset = r.count(1)
 	}
 	r.register.ring(offset|opSend, r.name|units)
-	return 1, nil
+	return nil
 }
 
 // count publishes n more of Arbel's sends, and gives their part of the doorbell.

@@ -1,12 +1,12 @@
 package rxedv
 
 import (
-	"fmt"
 	"math/bits"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
 )
 
@@ -48,7 +48,7 @@ func (cq *completionQueue) retire(e *entry) (*queuePair, driver.Slot, error) {
 }
 
 func (e *entry) malformed(why string) error {
-	return fmt.Errorf("%w: %s: %s", driver.ErrBadCompletion, why, e)
+	return direct.BadCompletion("%s: %s", why, e)
 }
 
 // status counts a number that it does not know as a failure all the same.

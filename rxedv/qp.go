@@ -94,11 +94,19 @@ func (qp *queuePair) Rewind() {
 	}
 }
 
-func (qp *queuePair) Send(addr uint64, length, lkey uint32) (int, error) {
+func (qp *queuePair) Send(id uint64, b driver.Buffer) error {
+	if !qp.sends.Takes(b) || qp.sends.Full() {
+		return qp.sends.Owner.Detour(id, b)
+	}
+	qp.sends.Push(driver.SendSlot(id, b))
+	addr, length, lkey := b.Segment()
 	w := (*sendWQE)(qp.sq.advance())
 	*w = sendWQE{ID: workID{qp.sends.Head() - 1, sendQueue}, Opcode: cgo.OpSend, Flags: cgo.SendSignaled}
 	w.Payload.add(segment{addr, length, lkey})
-	return 1, qp.ringSend()
+	if err := qp.ringSend(); err != nil {
+		return qp.sends.Owner.Refused(0, err)
+	}
+	return nil
 }
 
 func (qp *queuePair) PostSend(wrs []ibv.SendWR) (int, error) {
@@ -112,10 +120,15 @@ func (qp *queuePair) PostSend(wrs []ibv.SendWR) (int, error) {
 	return len(wrs), qp.ringSend()
 }
 
-func (qp *queuePair) Recv(addr uint64, length, lkey uint32) (int, error) {
+func (qp *queuePair) Recv(id uint64, b driver.Buffer) error {
+	if !qp.recvs.Takes(b) || qp.recvs.Full() {
+		return qp.recvs.Owner.Detour(id, b)
+	}
+	qp.recvs.Push(driver.RecvSlot(id))
+	addr, length, lkey := b.Segment()
 	qp.rq.startRecv(workID{qp.recvs.Head() - 1, recvQueue}).add(segment{addr, length, lkey})
 	qp.rq.publish()
-	return 1, nil
+	return nil
 }
 
 func (qp *queuePair) PostRecv(wrs []ibv.RecvWR) (int, error) {

@@ -3,6 +3,9 @@
 package direct
 
 import (
+	"fmt"
+	"unsafe"
+
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibv/cgo"
 	"github.com/goibv/goibv/internal/driver"
@@ -24,3 +27,13 @@ func Export(d Driver) ibv.Driver { return ibv.Driver(driver.Wrap(d)) }
 
 // Inside shows a buffer's region, address and key.
 func Inside(b ibv.Buffer) driver.Buffer { return driver.Buffer(b) }
+
+// BadCompletion is Poll's error for a CQE that makes no sense.
+func BadCompletion(format string, args ...any) error {
+	return &ibv.Error{Verb: "poll", Err: fmt.Errorf("%w: %w", ibv.ErrBadCompletion, fmt.Errorf(format, args...))}
+}
+
+// Succeed is [driver.Succeed] for ibv's types.
+func Succeed(wc *ibv.WC, qp *ibv.QP, id uint64, op ibv.Op, length uint32) {
+	driver.Succeed(unsafe.Pointer(wc), unsafe.Pointer(qp), id, uint8(op), length)
+}

@@ -94,7 +94,7 @@ func (v *View) Leave() { v.lessor.Release() }
 // Fail records what ends the loop. err may be nil.
 func (v *View) Fail(err error) {
 	if err != nil {
-		v.err = &ibv.Error{Verb: "poll", Err: err}
+		v.err = err
 	}
 }
 

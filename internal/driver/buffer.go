@@ -49,6 +49,11 @@ func (b Buffer) Len() uint64 { return b.length }
 // LKey is the local key. The buffer must not be the zero Buffer.
 func (b Buffer) LKey() uint32 { return b.region.LKey }
 
+// Segment is what an adapter must know of a buffer that is not empty.
+func (b Buffer) Segment() (addr uint64, length, lkey uint32) {
+	return b.addr, uint32(b.length), b.region.LKey
+}
+
 // Bytes is the memory itself, or nil if the CPU must not touch it.
 func (b Buffer) Bytes() []byte {
 	if b.region == nil || b.region.Mem == nil {
@@ -60,5 +65,5 @@ func (b Buffer) Bytes() []byte {
 
 // Ordinary reports whether b is neither empty nor too long, and may be posted in the domain.
 func (b Buffer) Ordinary(domain uint64) bool {
-	return b.length-1 < MaxMessage && b.region.Domain.Load() == domain
+	return b.length-1 < MaxMessage && load64(&b.region.Domain) == domain
 }

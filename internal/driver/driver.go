@@ -7,7 +7,7 @@
 // # Who does what
 //
 // Package ibv validates each request, checks that there is room, and records
-// it in a [Queue] before the driver sees it. It takes the locks, and owns
+// it in a [Queue] before the driver sees it, except in the [ShortForms]. It takes the locks, and owns
 // waiting, events, Drain, injected completions and the flush after device loss.
 // A driver writes requests to its rings, rings doorbells, and turns CQEs into
 // completions by retiring entries of the Queue.
@@ -144,10 +144,10 @@ type CQConfig struct {
 
 // CQ is a completion ring.
 type CQ[W any] interface {
-	// Poll fills wcs, which is not empty, setting every field of each entry
+	// Poll fills wcs, which may be empty, setting every field of each entry
 	// that it counts. A short count with no error means that the ring ran dry.
 	// A CQE that makes no sense is consumed, and ends the call with an error
-	// that wraps [ErrBadCompletion] beside the count of good ones before it.
+	// from direct.BadCompletion beside the count of good ones before it.
 	Poll(wcs []W) (int, error)
 	// Arm asks for one event. The caller polls afterwards.
 	Arm(solicitedOnly bool) error
@@ -203,6 +203,20 @@ type QPConfig[W, R any] struct {
 	Blank W
 }
 
+// ShortForms post one signalled SEND on a connected QP, or one receive, of one
+// buffer. A user's call arrives here with nothing in between, so each begins:
+//
+//	if !q.Takes(b) || q.Full() {
+//		return q.Owner.Detour(id, b)
+//	}
+//	q.Push(...)
+//
+// A failure after that goes through q.Owner.Refused.
+type ShortForms interface {
+	Send(id uint64, b Buffer) error
+	Recv(id uint64, b Buffer) error
+}
+
 // QP is a pair of work rings.
 //
 // Each Post method gets one or more valid requests, which are the newest
@@ -213,10 +227,7 @@ type QPConfig[W, R any] struct {
 type QP[S, R, A any] interface {
 	PostSend(wrs []S) (int, error)
 	PostRecv(wrs []R) (int, error)
-	// Send posts one signalled SEND of one segment that is not empty, on a connected QP.
-	Send(addr uint64, length, lkey uint32) (int, error)
-	// Recv posts one receive of one segment that is not empty.
-	Recv(addr uint64, length, lkey uint32) (int, error)
+	ShortForms
 
 	// Num is the QP number.
 	Num() uint32

@@ -17,6 +17,6 @@ func Hide[T any](s []T) []T {
 		data     uintptr
 		len, cap int
 	}
-	h := *(*header)(unsafe.Pointer(&s))
+	h := header{uintptr(unsafe.Pointer(unsafe.SliceData(s))), len(s), cap(s)}
 	return *(*[]T)(unsafe.Pointer(&h))
 }

@@ -2,6 +2,9 @@
 
 package driver
 
+// Race reports that the race detector is on.
+const Race = false
+
 // Posting tells the race detector that a request is about to leave.
 func Posting() {}
 

@@ -17,6 +17,17 @@ type Slot struct {
 	Unsignalled bool
 }
 
+// OpRecv is ibv.OpRecv.
+const OpRecv = 10
+
+// Owner is ibv's side of a [Queue].
+type Owner interface {
+	// Detour posts a request that a short form does not take, or says why it cannot be posted.
+	Detour(id uint64, b Buffer) error
+	// Refused takes back the newest requests, which the adapter never got, and makes the error.
+	Refused(count int, err error) error
+}
+
 // Queue records the outstanding requests of one send or receive queue.
 //
 // Requests are numbered from 0 in the order of posting, and the numbers wrap at
@@ -25,12 +36,17 @@ type Slot struct {
 type Queue struct {
 	slots       *Slot
 	mask, depth uint32
-	_           CacheLine
 	head        uint32 // written by the poster
 	limit       uint32 // the poster's copy of tail, plus depth
-	_           CacheLine
-	tail        uint32 // written by the poller
-	_           CacheLine
+	// Gate is not 0 while ibv wants to see each request, or to refuse it.
+	Gate atomic.Uint32
+	// Domain is the tag of the protection domain.
+	Domain uint64
+	Owner  Owner
+
+	_    CacheLine
+	tail uint32 // written by the poller
+	_    CacheLine
 }
 
 // Init makes q an empty queue for depth requests.
@@ -57,33 +73,53 @@ func (q *Queue) at(seq uint32) *Slot {
 func (q *Queue) Depth() int { return int(q.depth) }
 
 // Head is the number that the next request will get.
-func (q *Queue) Head() uint32 { return atomic.LoadUint32(&q.head) }
+func (q *Queue) Head() uint32 { return LoadAcquire(&q.head) }
 
 // Tail is the number of the oldest outstanding request.
-func (q *Queue) Tail() uint32 { return atomic.LoadUint32(&q.tail) }
+func (q *Queue) Tail() uint32 { return LoadAcquire(&q.tail) }
+
+// Takes reports whether a short form may post b, given room.
+func (q *Queue) Takes(b Buffer) bool { return b.Ordinary(q.Domain) && load32(&q.Gate) == 0 }
 
 // Full reports whether Push must wait. It looks at the poller's cache line
 // only when the queue seems full.
 func (q *Queue) Full() bool {
-	if q.head != q.limit {
-		return false
+	if q.head == q.limit {
+		q.limit = q.Tail() + q.depth
 	}
-	q.limit = atomic.LoadUint32(&q.tail) + q.depth
 	return q.head == q.limit
 }
 
-// Push records a request. The queue must not be full.
-func (q *Queue) Push(s Slot) {
-	*q.at(q.head) = s
-	StoreRelease(&q.head, q.head+1)
+// Room is how many of n requests fit.
+func (q *Queue) Room(n int) int {
+	if uint(q.limit-q.head) < uint(n) {
+		q.limit = q.Tail() + q.depth
+		return min(n, int(q.limit-q.head))
+	}
+	return n
 }
+
+// Push records a request, and gives its number. The queue must not be full.
+func (q *Queue) Push(s Slot) (seq uint32) {
+	seq = q.head
+	*q.at(seq) = s
+	StoreRelease(&q.head, seq+1)
+	Posting()
+	return seq
+}
+
+// SendSlot is the record of a signalled send of b.
+func SendSlot(id uint64, b Buffer) Slot { return Slot{ID: id, Len: uint32(b.length)} }
+
+// RecvSlot is the record of any receive.
+func RecvSlot(id uint64) Slot { return Slot{ID: id, Op: OpRecv} }
 
 // Unpush takes back the n newest requests, which the adapter never got.
 func (q *Queue) Unpush(n int) { StoreRelease(&q.head, q.head-uint32(n)) }
 
 // Outstanding reports to the poller whether request seq has been posted and not retired.
 func (q *Queue) Outstanding(seq uint32) bool {
-	return seq-q.tail < atomic.LoadUint32(&q.head)-q.tail
+	return seq-q.tail < q.Head()-q.tail
 }
 
 // Peek shows the poller an outstanding request.

@@ -4,6 +4,9 @@ package driver
 
 import "sync/atomic"
 
+// Race reports that the race detector is on.
+const Race = true
+
 // wire stands for the adapters, which the race detector cannot see into.
 var wire atomic.Uint64
 
