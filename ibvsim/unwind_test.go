@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -143,6 +144,9 @@ func (r *tour) pinned() (n int) {
 
 const injected = syscall.ENOMEM
 
+// In a driver's namespace, the second method of an object destroys it.
+var destroying = regexp.MustCompile(`^DESTROY|^DEALLOC|/0x1001$`)
+
 func TestEveryCommandMayFail(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, model ibvsim.Model, opts []ibv.Option) {
 		runtime.LockOSThread() // so that there is one cache of malloc's
@@ -170,7 +174,7 @@ func TestEveryCommandMayFail(t *testing.T) {
 				orphans.MappedPages++ // bnxt_re_alloc_context leaves its shared page mapped
 			case strings.HasPrefix(string(model), "mthca") && (name == "DEREG_MR" || name == "DEALLOC_PD"):
 				run() // libmthca forgets its own regions and PD, whether or not they went
-			case i < opening && (strings.HasPrefix(name, "DESTROY") || strings.HasPrefix(name, "DEALLOC")):
+			case i < opening && destroying.MatchString(name):
 				run() // a driver's probe cannot free the memory of a queue that the kernel keeps
 				usage.Rings = simtest.CurrentUsage(t).Rings
 			case name == "POLL_CQ":

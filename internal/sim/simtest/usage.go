@@ -6,15 +6,17 @@ package simtest
 import "C"
 
 import (
-	"bytes"
 	"os"
+	"strconv"
+	"strings"
 	"testing"
 )
 
 // Usage is what the process holds outside Go's heap.
 type Usage struct {
 	Descriptors int
-	// Rings counts the mappings that a child would not inherit, as those of queues that Go creates.
+	// Rings is the size, in KiB, of the mappings that a child would not inherit, as
+	// those of queues that Go creates. Their number would not do: neighbours merge.
 	Rings int
 }
 
@@ -29,7 +31,17 @@ func CurrentUsage(t testing.TB) Usage {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Usage{Descriptors: len(fds), Rings: bytes.Count(maps, []byte(" dc "))}
+	usage, size := Usage{Descriptors: len(fds)}, 0
+	for line := range strings.Lines(string(maps)) {
+		if rest, ok := strings.CutPrefix(line, "Size:"); ok {
+			if size, err = strconv.Atoi(strings.Trim(rest, " kB\n")); err != nil {
+				t.Fatal(err)
+			}
+		} else if strings.HasPrefix(line, "VmFlags:") && strings.Contains(line, " dc ") {
+			usage.Rings += size
+		}
+	}
+	return usage
 }
 
 // CHeap is the number of bytes that malloc has handed out. Those in its
