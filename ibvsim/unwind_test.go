@@ -171,7 +171,8 @@ func TestEveryCommandMayFail(t *testing.T) {
 			switch {
 			case strings.HasPrefix(string(model), "bnxt") && i == slices.Index(commands, "QUERY_DEVICE"):
 				run()
-				orphans.MappedPages++ // bnxt_re_alloc_context leaves its shared page mapped
+				orphans.MappedPages = must(r.adapter.Live()).MappedPages
+				require.Positive(t, orphans.MappedPages, "bnxt_re_alloc_context leaves its pages mapped")
 			case strings.HasPrefix(string(model), "mthca") && (name == "DEREG_MR" || name == "DEALLOC_PD"):
 				run() // libmthca forgets its own regions and PD, whether or not they went
 			case i < opening && destroying.MatchString(name):
