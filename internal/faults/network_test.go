@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bytes"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -26,45 +27,52 @@ func wired(t *testing.T, p path, size int, cfg ibv.ConnectConfig) (wire *testnet
 	return wire, a, b
 }
 
+// The kernel's own recovery is unsound for reads behind sends, and rarely for
+// sends of several packets, whoever posts them. So those are kept out.
 func TestGuestEverythingArrivesDespiteLoss(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, p path) {
-		const count, size = 96, 2500 // three packets each
+		const count, size = 120, 1000
 		// Soft-RoCE retries for ever at 7, so no run of bad luck fails the test.
-		wire, a, b := wired(t, p, count*size, ibv.ConnectConfig{Timeout: 8 * time.Millisecond, Retries: 7})
-		ops := []ibv.Op{ibv.OpSend, ibv.OpWriteImm, ibv.OpRead}
+		wire, a, b := wired(t, p, count*size, ibv.ConnectConfig{Timeout: 16 * time.Millisecond, Retries: 7})
 		want := make([]byte, count*size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(want)
-		var (
-			batch    []ibv.SendWR
-			receives []uint64
-		)
-		for i := range count {
-			from, to, op := i*size, (i+1)*size, ops[i%len(ops)]
-			source := b
-			if op != ibv.OpRead {
-				source, receives = a, append(receives, uint64(i))
-				require.NoError(t, b.qp.Recv(uint64(i), b.mr.Slice(from, to)))
-			}
-			copy(source.mr.Bytes()[from:], want[from:to])
-			batch = append(batch, ibv.SendWR{ID: uint64(i), Op: op, Buf: a.mr.Slice(from, to), Remote: b.mr.Slice(from, to).Remote()})
-		}
-
 		wire.Lose(10)
-		_, err := a.qp.PostSend(batch)
-		require.NoError(t, err)
-		for _, wr := range batch {
-			require.Equal(t, ibv.WC{ID: wr.ID, QP: a.qp, Op: wr.Op, Len: size}, a.next())
+
+		copy(a.mr.Bytes(), want)
+		for i := range count {
+			require.NoError(t, b.qp.Recv(uint64(i), b.mr.Slice(i*size, (i+1)*size)))
 		}
-		for _, id := range receives {
-			wc := b.next()
-			require.NoError(t, wc.Err())
-			require.Equal(t, id, wc.ID)
-			require.EqualValues(t, size, wc.Len)
-		}
-		assert.Equal(t, want, a.mr.Bytes())
-		assert.Equal(t, want, b.mr.Bytes())
+		a.transfer(b, size, ibv.OpSend, ibv.OpWriteImm)
+		b.await(count, size)
+		require.True(t, bytes.Equal(want, b.mr.Bytes()), "what was sent and written")
+
+		clear(a.mr.Bytes())
+		a.transfer(b, 5*size, ibv.OpRead)
+		require.True(t, bytes.Equal(want, a.mr.Bytes()), "what was read")
 		assert.Positive(t, wire.Dropped(), "nothing was lost")
 	})
+}
+
+// transfer covers both sides' memory with one batch of requests, taking ops in turn.
+func (s *side) transfer(peer *side, size int, ops ...ibv.Op) {
+	batch := make([]ibv.SendWR, s.mr.Len()/size)
+	for i := range batch {
+		from, to := i*size, (i+1)*size
+		batch[i] = ibv.SendWR{ID: uint64(i), Op: ops[i%len(ops)], Buf: s.mr.Slice(from, to), Remote: peer.mr.Slice(from, to).Remote()}
+	}
+	_, err := s.qp.PostSend(batch)
+	require.NoError(s.t, err)
+	s.await(len(batch), size)
+}
+
+// await checks that the requests from 0 up succeed in order.
+func (s *side) await(count, size int) {
+	for id := range count {
+		wc := s.next()
+		require.NoError(s.t, wc.Err())
+		require.EqualValues(s.t, id, wc.ID)
+		require.EqualValues(s.t, size, wc.Len)
+	}
 }
 
 // assertPeerIsSilent posts to a peer that will not answer. The first send fails
