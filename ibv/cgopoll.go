@@ -11,7 +11,10 @@ import (
 )
 
 // cgoDevice is the data path through libibverbs.
-type cgoDevice struct{ verbs *cgo.Context }
+type cgoDevice struct {
+	verbs  *cgo.Context
+	faults libverbs.Faults
+}
 
 func (d cgoDevice) CreateChannel() (driver.Source[driver.Tag], error) {
 	return libverbs.NewChannel(d.verbs)
@@ -39,6 +42,7 @@ type cgoCQ struct {
 	qps    driver.Table[cgoQP]
 	raw    []cgo.WC
 	stamps []uint64
+	asked  int // the size, where the provider's is not to be trusted, or else 0
 }
 
 func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
@@ -47,11 +51,32 @@ func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
 		return nil, err
 	}
 	c := &cgoCQ{CQ: cq, stamp: libverbs.Stamp(cfg.Clock)}
+	if d.faults.Sizes {
+		c.asked = cfg.Entries
+	}
 	c.grow(32)
 	return c, nil
 }
 
 func (cq *cgoCQ) grow(size int) { cq.raw, cq.stamps = make([]cgo.WC, size), make([]uint64, size) }
+
+func (cq *cgoCQ) Entries() int {
+	if cq.asked != 0 {
+		return cq.asked
+	}
+	return cq.CQ.Entries()
+}
+
+func (cq *cgoCQ) Resize(entries int, sweep func()) error {
+	if entries == cq.asked {
+		return nil
+	}
+	err := cq.CQ.Resize(entries, sweep)
+	if err == nil && cq.asked != 0 {
+		cq.asked = entries
+	}
+	return err
+}
 
 func (cq *cgoCQ) Arm(solicitedOnly bool) error { return cq.Verbs.ReqNotify(solicitedOnly) }
 

@@ -64,6 +64,7 @@ type cgoQP struct {
 	sends, recvs   *driver.Queue
 	datagram       bool
 	generation     uint64
+	faults         *libverbs.Faults // or nil
 	handles        *sync.RWMutex
 
 	send batch[cgo.SendWR]
@@ -81,6 +82,9 @@ func (d cgoDevice) CreateQP(cfg seamConfig) (seamQP, error) {
 		sends: cfg.Sends, recvs: cfg.Recvs, datagram: cfg.Transport == driver.UD, handles: &cfg.Blank.QP.pd.handles,
 	}
 	qp.srq, _ = cfg.SRQ.(*cgoSRQ)
+	if d.faults != (libverbs.Faults{}) {
+		qp.faults = &d.faults
+	}
 	qp.Rewind()
 	return qp, nil
 }
@@ -93,6 +97,13 @@ func (qp *cgoQP) Attach() {
 func (qp *cgoQP) Detach() {
 	qp.sendCQ.qps.Delete(qp.owner.num)
 	qp.recvCQ.qps.Delete(qp.owner.num)
+}
+
+func (qp *cgoQP) Modify(attr *cgo.QPAttr, mask uint32) error {
+	if qp.faults != nil && qp.faults.Reset != nil && QPMask(mask)&AttrState != 0 && attr.State == cgo.QPStateReset {
+		return qp.faults.Reset
+	}
+	return qp.QP.Modify(attr, mask)
 }
 
 func (qp *cgoQP) Rewind() { qp.generation = generations.Add(1) << 32 & idGeneration }
@@ -161,7 +172,7 @@ func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
 	for i := range wrs {
 		wr, out := &wrs[i], &raw[i]
 		out.ID, out.Opcode, out.Flags = idSend|qp.generation|uint64(seq+uint32(i)), cgoOpcodes[wr.Op], cgoFlags[wr.Flags&allSendFlags]
-		if wr.Op != OpSend || qp.datagram {
+		if wr.Op != OpSend || qp.datagram || qp.faults != nil {
 			if stale = qp.fill(out, wr); stale != nil {
 				raw = raw[:i]
 				break
@@ -182,9 +193,26 @@ func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
 	return n, err
 }
 
+// mangled refuses a request that the provider would post wrongly.
+func (qp *cgoQP) mangled(wr *SendWR) error {
+	switch f := qp.faults; {
+	case f == nil:
+	case wr.Op == OpFetchAdd:
+		return f.FetchAdd
+	case wr.Op == OpSendInv && f.SendInv != nil:
+		return f.SendInv
+	case wr.Flags&SendInline != 0 && len(wr.More) != 0:
+		return f.InlineList
+	}
+	return nil
+}
+
 // fill sets the fields that depend on the operation. It fails if a handle has
 // closed since the request was checked.
 func (qp *cgoQP) fill(out *cgo.SendWR, wr *SendWR) error {
+	if err := qp.mangled(wr); err != nil {
+		return err
+	}
 	out.Imm = bits.ReverseBytes32(wr.Imm)
 	switch wr.Op {
 	case OpSendInv, OpLocalInv:
@@ -226,7 +254,10 @@ type cgoSRQ struct {
 	recv batch[cgo.RecvWR]
 }
 
-func (cgoDevice) CreateSRQ(cfg driver.SRQConfig) (driver.SRQ[RecvWR], error) {
+func (d cgoDevice) CreateSRQ(cfg driver.SRQConfig) (driver.SRQ[RecvWR], error) {
+	if d.faults.SRQ != nil {
+		return nil, d.faults.SRQ
+	}
 	verbs, err := libverbs.CreateSRQ(cfg)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goibv/goibv/ibv/cgo"
 	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/libverbs"
 	"github.com/goibv/goibv/internal/mmio"
 )
 
@@ -84,7 +85,7 @@ func (d *Device) maker(forceCgo bool) *queueMaker {
 
 // choosePath attaches the first driver that fits.
 func (d *Device) choosePath(ctx driver.Context, o options) error {
-	d.fallback = &queueMaker{DataPath: DataPath{Name: "cgo"}, seamDevice: cgoDevice{d.verbs}}
+	d.fallback = &queueMaker{DataPath: DataPath{Name: "cgo"}, seamDevice: cgoDevice{d.verbs, libverbs.FaultsOf(ctx.VendorID)}}
 	d.preferred = d.fallback
 	direct, why := attach(ctx, o.drivers)
 	switch {

@@ -160,6 +160,9 @@ func injectedStatuses(e *env) {
 		ibv.StatusLocalLength, ibv.StatusLocalQPOperation, ibv.StatusLocalProtection, ibv.StatusBind, ibv.StatusBadResponse,
 		ibv.StatusRemoteInvalidRequest, ibv.StatusRemoteAccess, ibv.StatusRemoteOperation, ibv.StatusRetryExceeded, ibv.StatusRNRRetryExceeded,
 	} {
+		if status == ibv.StatusBind && !e.has(Windows) {
+			continue
+		}
 		a, _ := e.rc()
 		e.adapter.FailNext(sim.Status(status))
 		a.fails(ibv.SendWR{ID: 1, Op: ibv.OpWrite}, status)

@@ -412,7 +412,8 @@ func wallClock(e *env) {
 
 // flood posts more signalled requests than cq holds, and polls none.
 func (e *env) flood(cq *ibv.CQ) (s *side, count int) {
-	count = 2*cq.Entries() + 8
+	// A ring may have spare room, and one CQE may stand for several requests.
+	count = 8*cq.Entries() + 8
 	s, _ = join(e.side(ibv.QPConfig{SendCQ: cq, SendDepth: count + 1}), e.side(ibv.QPConfig{}), patient)
 	wrs := make([]ibv.SendWR, count)
 	for i := range wrs {

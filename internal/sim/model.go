@@ -51,6 +51,8 @@ const (
 	FeatureTimestamps
 	FeatureIgnoreOverrun
 	FeatureRoCEv1
+	// FeatureInvalidate is the memory management extensions without windows, which imply them.
+	FeatureInvalidate
 )
 
 // Codec is a model's side of one user context.

@@ -40,7 +40,7 @@ func model(name string, c chip) *sim.Model {
 			QPs: 1 << 17, CQs: 1 << 17, SRQs: 1 << 16, PDs: 1 << 16, MRs: 1 << 18, AHs: 1 << 17,
 			QPDepth: c.depth, CQDepth: maxCQEs, SRQDepth: 65534, SGEs: c.sges, SRQSGEs: staticSGEs, ReadDepth: 126, CompVectors: 8,
 		},
-		Features: sim.FeatureAtomics | sim.FeatureDMABuf | sim.FeatureRoCEv1,
+		Features: sim.FeatureAtomics | sim.FeatureDMABuf | sim.FeatureRoCEv1 | sim.FeatureInvalidate,
 		Open:     c.open,
 	}
 }

@@ -24,7 +24,8 @@ const (
 	odpSend, odpAllButSRQ      = 1, 0x1f
 	capPortEvent, capImageGUID = 1 << 10, 1 << 11
 	capRNRNak                  = 1 << 12
-	capWindows                 = 1<<17 | 1<<21 | 1<<24 // with the extensions, and of type 2B
+	capMemoryManagement        = 1 << 21
+	capWindows                 = capMemoryManagement | 1<<17 | 1<<24 // of type 2B
 )
 
 func getContext(f file, _ *C.struct_ib_uverbs_get_context, out *C.struct_ib_uverbs_get_context_resp, call *sim.Call) error {
@@ -68,6 +69,9 @@ func queryDevice(f file, _ *C.struct_ib_uverbs_query_device, out *C.struct_ib_uv
 	if d.Has(sim.FeatureWindows) {
 		out.max_mw = out.max_mr
 		out.device_cap_flags |= capWindows
+	}
+	if d.Has(sim.FeatureInvalidate) {
+		out.device_cap_flags |= capMemoryManagement
 	}
 	if d.Has(sim.FeatureMulticast) {
 		out.max_mcast_grp, out.max_mcast_qp_attach, out.max_total_mcast_qp_attach = 1<<13, 240, 240<<13

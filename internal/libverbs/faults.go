@@ -1,0 +1,68 @@
+package libverbs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"sync"
+)
+
+// Faults is what a provider gets wrong. An error is the reason to refuse a thing
+// that would crash the process or damage data.
+type Faults struct {
+	SRQ, Reset                    error
+	FetchAdd, SendInv, InlineList error
+	// Sizes says that a CQ reports more entries than it holds, and that a resize
+	// to the present size fails.
+	Sizes bool
+}
+
+const broadcom = 0x14e4
+
+// FaultsOf gives the faults of the loaded provider for a PCI vendor's adapters.
+func FaultsOf(vendor uint32) Faults {
+	if vendor != broadcom {
+		return Faults{}
+	}
+	return bnxtFaults(Release())
+}
+
+func bnxtFaults(release int) Faults {
+	const unmended = 66 // past the newest release that is known
+	during := func(first, mended int, fault string) error {
+		if release < first || release >= mended {
+			return nil
+		}
+		cure := "use the direct path of package bnxtdv"
+		if mended != unmended {
+			cure += fmt.Sprintf(", or rdma-core %d or later", mended)
+		}
+		return fmt.Errorf("%w: libbnxt_re %d %s; %s", errors.ErrUnsupported, release, fault, cure)
+	}
+	return Faults{
+		// It lists the QP's absent receive queue for flushing, and follows a null pointer.
+		SRQ: during(37, 64, "crashes when a QP with an SRQ stops"),
+		// It rewinds the rings, but neither its doorbell indices nor its flush lists.
+		Reset:      during(37, 47, "cannot use a QP again after a reset"),
+		FetchAdd:   during(14, 47, "puts the value to add in the wrong field"),
+		SendInv:    during(47, unmended, "gives a send with invalidation no valid type"),
+		InlineList: during(37, 47, "garbles inline data from several buffers"),
+		Sizes:      true,
+	}
+}
+
+// Release is the release of rdma-core that libibverbs is from, or 0 if its file's
+// name does not say. No function tells. The library must have been loaded.
+var Release = sync.OnceValue(func() int {
+	maps, _ := os.ReadFile("/proc/self/maps") // without it the release is unknown
+	return releaseIn(maps)
+})
+
+func releaseIn(maps []byte) (release int) {
+	if match := regexp.MustCompile(`/libibverbs\.so\.1\.\d+\.(\d{1,4})\.`).FindSubmatch(maps); match != nil {
+		release, _ = strconv.Atoi(string(match[1]))
+	}
+	return release
+}

@@ -1,0 +1,23 @@
+package libverbs
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestFaultsFollowTheRelease(t *testing.T) {
+	for file, want := range map[string][2]bool{
+		"libibverbs.so.1":                   {false, false},
+		"libibverbs.so.1.14.36.0":           {false, false},
+		"libibverbs.so.1.14.37.0":           {true, true},
+		"libibverbs.so.1.14.46.2 (deleted)": {true, true},
+		"libibverbs.so.1.14.47.0":           {true, false},
+		"libibverbs.so.1.16.63.1":           {true, false},
+		"libibverbs.so.1.17.64.0":           {false, false},
+	} {
+		f := bnxtFaults(releaseIn([]byte("7f00-7f01 r-xp 00000000 08:01 42 /usr/lib/" + file + "\n")))
+		require.Equal(t, want, [2]bool{f.SRQ != nil, f.Reset != nil}, file)
+	}
+	require.Zero(t, FaultsOf(0x15b3))
+}
