@@ -222,18 +222,22 @@ func TestFailedCommandsLeakNothing(t *testing.T) {
 		return qp.SendCQ().Resize(4096)
 	}
 	require.NoError(t, build())
-	failures := 0
+	failures, pages := 0, 0
 	for n := range adapter.Commands() {
 		adapter.FailCommand(n+1, syscall.ENOMEM)
-		if build() != nil {
+		err := build()
+		if err != nil {
 			failures++
 		}
 		if err := adapter.TakeViolations(); err != nil {
 			require.ErrorContains(t, err, "no POLL_CQ", "only the failure of that command may show")
 		}
 		live := must(adapter.Live())
-		live.MappedPages = 0 // libbnxt_re leaves some behind when it fails
-		require.Zero(t, live, "command %d", n+1)
+		var failure *ibv.Error
+		if errors.As(err, &failure) && failure.Verb == "open" && !errors.Is(err, ibv.ErrNoDirectPath) {
+			pages = live.MappedPages // libbnxt_re leaves its own behind when it cannot open
+		}
+		require.Equal(t, sim.Live{MappedPages: pages}, live, "command %d: %v", n+1, err)
 	}
 	require.Greater(t, failures, 15)
 }

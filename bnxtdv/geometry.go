@@ -1,9 +1,10 @@
 package bnxtdv
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
+
+	"github.com/goibv/goibv/ibv"
 )
 
 // The kernel works out a ring's size from the capacity that it is asked for,
@@ -100,8 +101,8 @@ func (g *geometry) sendShape(depth, sges, inline uint32, reliable bool) (sendSha
 		room = g.maxSGEs
 	}
 	if sges > room || inline > room*slotSize {
-		return sendShape{}, fmt.Errorf("%d segments and %d inline bytes were asked for, and a send holds %d or %d: %w",
-			sges, inline, room, room*slotSize, errors.ErrUnsupported)
+		return sendShape{}, fmt.Errorf("MaxSendSGE is %d and MaxInline %d, and a send holds %d or %d: %w",
+			sges, inline, room, room*slotSize, ibv.ErrLimit)
 	}
 
 	var s sendShape
@@ -127,7 +128,7 @@ func (g *geometry) sendShape(depth, sges, inline uint32, reliable bool) (sendSha
 }
 
 func tooDeep(depth, most uint32) error {
-	return fmt.Errorf("a send depth of %d was asked for, and the ring's index allows %d: %w", depth, most, errors.ErrUnsupported)
+	return fmt.Errorf("SendDepth is %d, and the ring's index allows %d: %w", depth, most, ibv.ErrLimit)
 }
 
 func (g *geometry) addTable(s *sendShape) {
@@ -159,7 +160,7 @@ func (g *geometry) recvShape(depth, sges uint32) (recvShape, error) {
 		return recvShape{entries, stride, entries * stride}, nil
 	}
 	if sges > staticSGEs {
-		return recvShape{}, fmt.Errorf("%d segments were asked for, and a receive holds %d: %w", sges, staticSGEs, errors.ErrUnsupported)
+		return recvShape{}, fmt.Errorf("MaxRecvSGE is %d, and a receive holds %d: %w", sges, staticSGEs, ibv.ErrLimit)
 	}
 	// With static WQEs on P7 the kernel pins room for the device's longest
 	// list, although it tells the adapter that each entry has six segments.
@@ -172,8 +173,8 @@ func (g *geometry) recvShape(depth, sges uint32) (recvShape, error) {
 func (g *geometry) srqEntries(depth uint32) (uint32, error) {
 	entries := powerOfTwo(depth + 1)
 	if entries > g.maxSRQWRs {
-		return 0, fmt.Errorf("an SRQ depth of %d was asked for, and the direct path allows %d: %w",
-			depth, powerOfTwo(g.maxSRQWRs+1)/2-1, errors.ErrUnsupported)
+		return 0, fmt.Errorf("Depth is %d, and the direct path allows %d: %w",
+			depth, powerOfTwo(g.maxSRQWRs+1)/2-1, ibv.ErrLimit)
 	}
 	return entries, nil
 }

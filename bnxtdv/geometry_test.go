@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibv/cgo"
 )
 
@@ -59,7 +60,7 @@ func TestSizesPastTheRings(t *testing.T) {
 		"a receive holds 6":        second(static.recvShape(1, 7)),
 		"direct path allows 32767": second(static.srqEntries(32768)),
 	} {
-		require.ErrorIs(t, err, errors.ErrUnsupported, want)
+		require.ErrorIs(t, err, ibv.ErrLimit, want)
 		require.ErrorContains(t, err, want)
 	}
 }
