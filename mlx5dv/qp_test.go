@@ -5,9 +5,11 @@ package mlx5dv_test
 import (
 	"bytes"
 	"debug/elf"
+	"errors"
 	"go/build"
 	"os"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -68,6 +70,24 @@ func TestSmallFence(t *testing.T) {
 		fences = append(fences, wqe[atFlags]>>5)
 	}
 	assert.Equal(t, []byte{0, 1, 0, 0, 1, 0, 0, 4, 0}, fences)
+}
+
+func TestWindowOver2GiB(t *testing.T) {
+	memory := must(syscall.Mmap(-1, 0, 3<<30, syscall.PROT_READ, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_NORESERVE))
+	t.Cleanup(func() { require.NoError(t, syscall.Munmap(memory)) })
+	r := newRig(t, setup{})
+	mr := must(r.pd.Register(memory, ibv.MRConfig{Access: ibv.AccessBind, ReadOnly: true, OnDemand: true}))
+	window := must(r.pd.AllocMW(ibv.MWConfig{}))
+	bind, _ := window.Bind(mr.Slice(0, 2<<30+1), ibv.AccessRemoteRead)
+	for _, wrs := range [][]ibv.SendWR{{bind}, {{ID: 1, Op: ibv.OpWrite}, bind}} {
+		n, err := r.a.PostSend(wrs)
+		assert.Equal(t, len(wrs)-1, n)
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+	}
+	bind, _ = window.Bind(mr.Slice(0, 2<<30), ibv.AccessRemoteRead)
+	r.post(r.a, bind)
+	r.adapter.Step()
+	assert.Equal(t, []ibv.WC{{ID: 1, QP: r.a, Op: ibv.OpWrite}, {QP: r.a, Op: ibv.OpBind}}, r.poll())
 }
 
 // The offsets in a control segment.
