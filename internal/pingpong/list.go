@@ -64,7 +64,7 @@ func list(name string, o *options, out *printer) error {
 	for _, info := range infos {
 		l := listing{
 			Device: info.Name, Simulated: info.Simulated, GUID: info.GUID.String(),
-			PCIAddress: info.PCIAddress, NUMANode: info.NUMANode, Memlock: memlock,
+			PCIAddress: info.PCIAddress, NUMANode: info.NUMANode, Memlock: memlock, Ports: []portListing{},
 		}
 		if active, err := l.inspect(o.path); err != nil {
 			l.Error = err.Error()
@@ -102,7 +102,10 @@ func (l *listing) inspect(path dataPath) (active bool, err error) {
 			return false, err
 		}
 		chosen, noChoice := dev.SourceGID(ibv.PathConfig{Port: num})
-		p := portListing{Port: num, State: port.State.String(), LinkLayer: port.LinkLayer.String(), MTU: port.MTU, Rate: port.Rate, LID: port.LID}
+		p := portListing{
+			Port: num, State: port.State.String(), LinkLayer: port.LinkLayer.String(), MTU: port.MTU, Rate: port.Rate, LID: port.LID,
+			GIDs: []gidListing{},
+		}
 		for _, g := range entries {
 			p.GIDs = append(p.GIDs, gidListing{g.Index, g.GID, g.Type.String(), g.NetDev, noChoice == nil && g.Index == chosen.Index})
 		}

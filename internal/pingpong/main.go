@@ -128,8 +128,10 @@ func run(ctx context.Context, o *options, out *printer) (err error) {
 }
 
 // runEnds runs each end to its finish, or until one fails or all stall.
-func runEnds(ctx context.Context, ends ...*end) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+func runEnds(interrupt context.Context, ends ...*end) error {
+	// A signal's own cause would hide context.Canceled, which marks a run as interrupted.
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(interrupt))
+	defer context.AfterFunc(interrupt, func() { cancel(context.Canceled) })()
 	var watching, running sync.WaitGroup
 	watching.Go(func() { watch(ctx, cancel, ends) })
 	errs := make([]error, len(ends))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"math/bits"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -119,6 +120,7 @@ func (o *options) define() {
 	f.BoolVarP(&o.prefetch, "prefetch", "P", false, "with -o, fault the pages in first")
 	f.BoolVarP(&o.timestamps, "ts", "t", false, "report the adapter's clock cycles between receives")
 	f.BoolP("new_send", "N", false, "accepted for old scripts; --path chooses how to post")
+	f.BoolP("CPU-freq", "F", false, "accepted for perftest's scripts; no figure needs it")
 	for _, u := range unsupportedFlags {
 		f.BoolP(u.name, u.letter, false, u.feature+" (not supported)")
 	}
@@ -175,7 +177,7 @@ func parseOptions(args []string) (*options, error) {
 	o := &options{tcpPort: 18515, transport: rc, path: autoPath, gidIndex: -1, timeout: span(10 * time.Second)}
 	o.define()
 	if err := o.flags.Parse(args); err != nil || o.help || o.version {
-		return o, err
+		return o, o.explainDashes(args, err)
 	}
 	if o.flags.NArg() > 1 {
 		return o, fmt.Errorf("want at most one host, not %q", o.flags.Args())
@@ -183,6 +185,18 @@ func parseOptions(args []string) (*options, error) {
 	o.host = strings.TrimSuffix(strings.TrimPrefix(o.flags.Arg(0), "["), "]")
 	o.fillDefaults()
 	return o, o.validate()
+}
+
+// explainDashes replaces the error that comes of reading a long flag with one
+// dash, as Go's own programs take it, as a run of letters.
+func (o *options) explainDashes(args []string, err error) error {
+	for _, arg := range args {
+		name, _, _ := strings.Cut(strings.TrimPrefix(arg, "-"), "=")
+		if f := o.flags.Lookup(name); err != nil && f != nil && f.Name == name && strings.HasPrefix(arg, "-") {
+			return fmt.Errorf("-%s needs two dashes: --%[1]s", name)
+		}
+	}
+	return err
 }
 
 func (o *options) fillDefaults() {
@@ -226,12 +240,14 @@ func (o *options) validate() error {
 			return fmt.Errorf("-%s asks for %s, which this program does not support", u.letter, u.feature)
 		}
 	}
+	_, _, noPort := net.SplitHostPort(o.flags.Arg(0))
 	for _, rule := range []struct {
 		broken bool
 		text   string
 	}{
 		{perftest && o.timestamps, "-t is --ts, which --test does not take; the queue depth is --tx-depth"},
 		{o.flags.NArg() == 1 && o.host == "", "the host is empty"},
+		{noPort == nil, "the host takes no port: give that with -p"},
 		{o.host != "" && o.list, "--list describes this host, and takes no other"},
 		{o.host != "" && o.sim != "", "a simulated adapter cannot reach another host"},
 		{o.host != "" && o.loopback, "--loopback runs both ends here, and takes no host"},

@@ -4,6 +4,7 @@ package pingpong
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -118,7 +119,8 @@ func TestDisturbedRun(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			adapter := newAdapter(t, ibvsim.Config{})
-			ctx, cancel := context.WithCancel(t.Context())
+			ctx, stop := context.WithCancelCause(t.Context())
+			cancel := func() { stop(errors.New("interrupt signal received")) }
 			defer cancel()
 			o := parse(t, "--timeout 60 --loopback --json -n 1e12 -e -d "+adapter.Name()+" "+c.args)
 			var stdout strings.Builder
