@@ -78,12 +78,16 @@ func cause(e librdmacm.Event) error {
 	return fmt.Errorf("%w: event %d came out of turn", syscall.EPROTO, e.Type)
 }
 
-const hintNoDevice = "the address must be on, or be reached through, an interface that has an RDMA device: see rdma link"
+const (
+	hintNoDevice  = "the address must be on, or be reached through, an interface that has an RDMA device: see rdma link"
+	hintNoLibrary = "it takes Linux, a build with cgo, and rdma-core: on Debian, install librdmacm1"
+)
 
 var hints = map[syscall.Errno]string{
 	syscall.ENODEV:        hintNoDevice,
 	syscall.EADDRNOTAVAIL: hintNoDevice,
 	syscall.ENOENT:        "load the rdma_ucm module, and give a container /dev/infiniband/rdma_cm",
+	syscall.EACCES:        "the user must be able to write /dev/infiniband/rdma_cm, and have the right to a port below 1024",
 	syscall.ETIMEDOUT:     "the peer must answer ping, and have an RDMA device on that interface",
 }
 
@@ -103,6 +107,10 @@ func failure(verb, object string, err error) error {
 		e.Hint = hints[err]
 		if err == syscall.ENODEV || err == syscall.ENOENT {
 			e.Err = fmt.Errorf("%w: %w", ibv.ErrNoDevice, err)
+		}
+	default:
+		if errors.Is(err, ibv.ErrNoLibrary) {
+			e.Hint = hintNoLibrary
 		}
 	}
 	return e

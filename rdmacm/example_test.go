@@ -16,7 +16,7 @@ func ExampleResolve() {
 		log.Fatal(err)
 	}
 	defer route.Close()
-	dev, err := ibv.Open(route.Device())
+	dev, err := ibv.Open(route.DeviceName())
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -56,7 +56,7 @@ func ExampleListen() {
 
 	serve := func(request *rdmacm.Request) error {
 		defer request.Close()
-		if request.Device() != dev.Name() {
+		if request.DeviceName() != dev.Name() {
 			return request.Reject([]byte("wrong interface"))
 		}
 		qp, err := pd.CreateQP(ibv.QPConfig{})

@@ -37,8 +37,8 @@ type link struct {
 	path    ibv.PathConfig
 }
 
-// Device is the name of the device that the QP must be on, for [ibv.Open].
-func (l *link) Device() string { return l.binding.Device }
+// DeviceName names the device that the QP must be on, for [ibv.Open].
+func (l *link) DeviceName() string { return l.binding.Device }
 
 // Port is the device's port. The handshake moves the QP to it.
 func (l *link) Port() int { return l.binding.Port }
@@ -116,11 +116,11 @@ func (l *link) checkQP(qp *ibv.QP) error {
 	case qp == nil:
 		return invalidf("the QP is nil")
 	case l.binding.IWARP:
-		return fmt.Errorf("%w: %s is an iWARP device", errors.ErrUnsupported, l.Device())
+		return fmt.Errorf("%w: %s is an iWARP device", errors.ErrUnsupported, l.DeviceName())
 	case qp.Config().Transport != ibv.RC:
 		return invalidf("the QP is %v, not RC", qp.Config().Transport)
-	case qp.PD().Device().Name() != l.Device():
-		return invalidf("the QP is on %s, and the peer is reached through %s", qp.PD().Device().Name(), l.Device())
+	case qp.PD().Device().Name() != l.DeviceName():
+		return invalidf("the QP is on %s, and the peer is reached through %s", qp.PD().Device().Name(), l.DeviceName())
 	}
 	attr, err := qp.Query()
 	if err == nil && attr.State != ibv.StateInit {

@@ -52,8 +52,8 @@ type Config struct {
 	// Backlog is the most connections that [Listen] sets up ahead of Accept: at most
 	// 65536, and 128 by default. Further diallers wait.
 	Backlog int
-	// OnHandshakeError is told of each request that a listener turned away or lost,
-	// since Accept is not. It may be called concurrently, and must not close the listener.
+	// OnHandshakeError is told of each of a listener's handshakes that fails, since
+	// Accept is not. It may be called concurrently, and must not close the listener.
 	OnHandshakeError func(error)
 }
 
@@ -62,6 +62,9 @@ func (c Config) complete() (Config, error) {
 	c.ReadBuffer, c.WriteBuffer = cmp.Or(c.ReadBuffer, defaultBuffer), cmp.Or(c.WriteBuffer, defaultBuffer)
 	c.Timeout, c.Backlog = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.Backlog, defaultBacklog)
 	c.Retry.Retries, c.Drivers = cmp.Or(c.Retry.Retries, 7), slices.Clone(c.Drivers)
+	if c.RequireDirect && len(c.Drivers) == 0 {
+		return c, fmt.Errorf("%w: RequireDirect is set, and Drivers is empty", os.ErrInvalid)
+	}
 	_, err := c.Retry.Attr()
 	return c, cmp.Or(err,
 		between("ReadBuffer", c.ReadBuffer, minRing, maxRing),

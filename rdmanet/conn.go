@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/goibv/goibv/ibv"
-	"github.com/goibv/goibv/rdmacm"
 )
 
 // Conn is a reliable byte stream. It implements [net.Conn], and is safe for
@@ -20,7 +19,7 @@ type Conn struct {
 	local, remote Addr
 	path          ibv.DataPath
 	timeout       time.Duration
-	cm            *rdmacm.Conn
+	cm            manager
 	queues        *queues
 	peerRing      ibv.RemoteBuffer
 	// The rings are Go memory, so Read can go on after the queues have closed.

@@ -33,8 +33,18 @@ func handshakeErr(ctx context.Context, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) && errors.Is(context.Cause(ctx), syscall.ETIMEDOUT) {
 		return syscall.ETIMEDOUT
 	}
+	if errors.Is(err, syscall.ETIMEDOUT) {
+		return timeoutError{err}
+	}
 	return err
 }
+
+// timeoutError gives the kernel's ETIMEDOUT, which comes wrapped, the method that
+// [net.OpError] looks for.
+type timeoutError struct{ error }
+
+func (timeoutError) Timeout() bool   { return true }
+func (e timeoutError) Unwrap() error { return e.error }
 
 func dial(ctx context.Context, address string, cfg Config) (*Conn, error) {
 	cfg, err := cfg.complete()
@@ -46,7 +56,7 @@ func dial(ctx context.Context, address string, cfg Config) (*Conn, error) {
 		return nil, err
 	}
 	defer route.Close()
-	q, err := newQueues(route.Device(), route.Port(), &cfg)
+	q, err := newQueues(route.DeviceName(), route.Port(), &cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -132,7 +132,7 @@ func TestGuestDialFailures(t *testing.T) {
 	require.ErrorIs(t, <-dialled, context.Canceled)
 
 	request := next(t.Context())
-	cm, err := request.Accept(t.Context(), rawQueues(t, request.Device()).qp, rdmacm.ConnConfig{PrivateData: []byte("HTTP/1.1 400")})
+	cm, err := request.Accept(t.Context(), rawQueues(t, request.DeviceName()).qp, rdmacm.ConnConfig{PrivateData: []byte("HTTP/1.1 400")})
 	require.NoError(t, err)
 	defer cm.Close()
 	require.ErrorIs(t, <-dialled, ErrProtocol)
@@ -151,7 +151,7 @@ func rawQueues(t *testing.T, device string) *queues {
 func rawDial(t *testing.T, l *Listener, change func(*hello)) (*queues, *rdmacm.Conn, error) {
 	route, err := rdmacm.Resolve(t.Context(), l.Addr().String(), rdmacm.ResolveConfig{})
 	require.NoError(t, err)
-	q := rawQueues(t, route.Device())
+	q := rawQueues(t, route.DeviceName())
 	h := newHello(q.recv.Remote())
 	change(&h)
 	cm, err := route.Dial(t.Context(), q.qp, rdmacm.ConnConfig{PrivateData: h.bytes()})

@@ -76,7 +76,7 @@ func (l *Listener) handshake(request *rdmacm.Request) (*Conn, error) {
 	if err != nil {
 		return nil, also(err, request.Reject(refusedHello.bytes()))
 	}
-	q, err := newQueues(request.Device(), request.Port(), &l.cfg)
+	q, err := newQueues(request.DeviceName(), request.Port(), &l.cfg)
 	if err != nil {
 		return nil, also(err, request.Reject(refusedResources.bytes()))
 	}

@@ -99,7 +99,7 @@ func parseRefusal(b []byte) error {
 	case ok && h.Refusal == refusedHello:
 		return fmt.Errorf("%w: %w", syscall.ECONNREFUSED, violation("the listener speaks version %d, and did not take ours", h.Version))
 	case ok && h.Refusal == refusedResources:
-		return fmt.Errorf("%w: the listener is out of resources, such as locked memory", syscall.ECONNREFUSED)
+		return fmt.Errorf("%w: the listener could not set the connection up, as when its locked memory runs out", syscall.ECONNREFUSED)
 	}
 	return nil
 }

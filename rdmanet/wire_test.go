@@ -105,6 +105,7 @@ func TestBadConfig(t *testing.T) {
 		{Config{Backlog: -1}, os.ErrInvalid, "Backlog"},
 		{Config{Backlog: 1 << 20}, ibv.ErrLimit, "Backlog"},
 		{Config{Timeout: 10}, os.ErrInvalid, "Timeout is 10ns"},
+		{Config{RequireDirect: true}, os.ErrInvalid, "Drivers is empty"},
 		{Config{Spin: -time.Second}, os.ErrInvalid, "Spin"},
 		{Config{Retry: ibv.ConnectConfig{Retries: 8}}, ibv.ErrLimit, "Retries"},
 		{Config{Path: ibv.PathConfig{ServiceLevel: 16}}, os.ErrInvalid, "ServiceLevel 16"},

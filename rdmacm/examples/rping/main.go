@@ -158,7 +158,7 @@ func ping(ctx context.Context, address string, count int, out io.Writer) error {
 		return err
 	}
 	defer route.Close()
-	s, err := open(route.Device(), ibv.AccessRemoteRead|ibv.AccessRemoteWrite)
+	s, err := open(route.DeviceName(), ibv.AccessRemoteRead|ibv.AccessRemoteWrite)
 	if err != nil {
 		return err
 	}
@@ -193,7 +193,7 @@ func serve(ctx context.Context, l *rdmacm.Listener, out io.Writer) error {
 		return err
 	}
 	defer request.Close()
-	s, err := open(request.Device(), 0)
+	s, err := open(request.DeviceName(), 0)
 	if err != nil {
 		return err
 	}
