@@ -1,9 +1,11 @@
 package mthcadv
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv/cgo"
@@ -47,8 +49,11 @@ func load[T any](c *check, field string, from address) (v T) {
 	if c.err != nil {
 		return v
 	}
-	if err := c.read(unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)), from); err != nil {
-		c.failf(field, "leads to %#x, which cannot be read: %v", from, err)
+	switch err := c.read(unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)), from); {
+	case errors.Is(err, syscall.EFAULT):
+		c.failf(field, "leads to %#x, which cannot be read", from)
+	case err != nil:
+		c.err = fmt.Errorf("checking libmthca's struct %s: %w", c.object, err)
 	}
 	return v
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -85,6 +86,20 @@ func TestEveryPrivateFieldIsChecked(t *testing.T) {
 			})
 		}
 	})
+}
+
+// The check needs a pipe. Having none says nothing of the provider.
+func TestCheckWithNoDescriptorToSpare(t *testing.T) {
+	r := newRig(t, setup{model: arbel})
+	before := must(r.adapter.Live())
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	_, err := r.pd.CreateQP(ibv.QPConfig{SendCQ: r.cq})
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	require.ErrorIs(t, err, syscall.EMFILE)
+	require.NotContains(t, err.Error(), "not as expected")
+	require.Equal(t, before, must(r.adapter.Live()))
 }
 
 func TestOtherAdaptersAreForeign(t *testing.T) {

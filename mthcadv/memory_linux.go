@@ -9,11 +9,12 @@ import (
 )
 
 // readMemory fills b, which is smaller than a page, from an address that may be
-// wild. The bytes go through a pipe, so that the kernel takes the fault.
+// wild. The bytes go through a pipe, so that the kernel takes the fault,
+// which is EFAULT.
 func readMemory(b []byte, from address) error {
 	var pipe [2]int
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return err
+		return os.NewSyscallError("pipe2", err)
 	}
 	defer func() { _, _ = unix.Close(pipe[0]), unix.Close(pipe[1]) }() // nothing depends on these
 	n, _, errno := unix.Syscall(unix.SYS_WRITE, uintptr(pipe[1]), uintptr(from), uintptr(len(b)))
