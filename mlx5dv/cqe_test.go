@@ -199,7 +199,7 @@ func TestScatterToCQE(t *testing.T) {
 				ibv.SendWR{Op: ibv.OpRead, Remote: r.mr.Remote(), Buf: r.mr.Slice(3000, 3001), More: []ibv.Buffer{r.mr.Slice(3501, 3500+size)}})
 			r.adapter.Step()
 			for i, raw := range r.trace(sim.TraceCQE) {
-				inside := size <= room && (i == 0 || room == 32) // long CQEs take no responses
+				inside := size <= room && i == 0
 				require.Equal(t, inside, raw[len(raw)-1]&(scatter32|scatter64) != 0, mlx5dv.DumpCQE(raw))
 			}
 			require.Len(t, r.poll(), 2)
@@ -222,6 +222,39 @@ func TestScatterToCQE(t *testing.T) {
 			{ID: 2, QP: r.a, Op: ibv.OpRecv, Status: ibv.StatusLocalProtection},
 		}, r.poll())
 		assert.Equal(t, []byte{5, 0}, []byte{mem[4], untouched[0]})
+	})
+}
+
+// A response that is due in a CQE is lost with it, so no QP asks for that.
+func TestUnsignalledResponsesArrive(t *testing.T) {
+	for _, viaC := range []bool{false, true} {
+		r := newRig(t, setup{cgo: viaC, qp: ibv.QPConfig{InlineRecv: true}})
+		mem := r.mr.Bytes()
+		copy(mem, "response")
+		r.post(r.a,
+			ibv.SendWR{Op: ibv.OpRead, Buf: r.mr.Slice(8, 16), Remote: r.mr.Remote(), Flags: ibv.SendUnsignalled},
+			ibv.SendWR{Op: ibv.OpFetchAdd, Buf: r.mr.Slice(16, 24), Remote: r.mr.Remote(), Flags: ibv.SendUnsignalled})
+		r.adapter.Step()
+		r.ok(r.adapter.TakeViolations())
+		assert.Equal(t, "responseresponse", string(mem[8:24]))
+	}
+}
+
+func TestResponseInCQE(t *testing.T) {
+	eachReader(t, func(t *testing.T, s setup) {
+		s.qp = ibv.QPConfig{InlineRecv: true, MaxSendSGE: 2}
+		r := newRig(t, s)
+		mem := r.mr.Bytes()
+		r.post(r.a,
+			ibv.SendWR{ID: 1, Op: ibv.OpRead, Buf: r.mr.Slice(0, 1), More: []ibv.Buffer{r.mr.Slice(2, 4)}, Remote: r.mr.Remote()},
+			ibv.SendWR{ID: 2, Op: ibv.OpFetchAdd, Buf: r.mr.Slice(5, 13), Remote: r.mr.Remote()})
+		for i, opcode := range []uint64{wqeRead, wqeFetchAdd} {
+			e := cqe(req|scatter32, r.a, uint16(i)).put(atRequest, 1, opcode)
+			copy(e[:], "abcdefghi")
+			r.inject(e)
+		}
+		assert.Equal(t, []ibv.WC{{ID: 1, QP: r.a, Op: ibv.OpRead, Len: 3}, {ID: 2, QP: r.a, Op: ibv.OpFetchAdd, Len: 8}}, r.poll())
+		assert.Equal(t, "a\x00bc\x00abcdefgh\x00", string(mem[:14]))
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/goibv/goibv/internal/difftest"
 	"github.com/goibv/goibv/internal/sim"
+	"github.com/goibv/goibv/internal/testenv"
 	"github.com/goibv/goibv/mlx5dv"
 )
 
@@ -82,18 +83,27 @@ var wrappedSignature = difftest.Difference{
 	},
 }
 
+// variant is a target that differs from the first in its settings, and so gets a shorter run.
+func variant() difftest.Target {
+	target := diffTarget()
+	if !testenv.Long() {
+		target.Ops = 8_000
+	}
+	return target
+}
+
 func TestAgainstLibmlx5(t *testing.T) {
 	t.Run("64-byte CQEs", func(t *testing.T) { difftest.Run(t, diffTarget()) })
 	t.Run("128-byte CQEs, legacy UARs, InfiniBand", func(t *testing.T) {
 		t.Setenv("MLX5_CQE_SIZE", "128")
-		target := diffTarget()
+		target := variant()
 		target.Config = sim.Config{LegacyUAR: true, LinkLayer: sim.InfiniBand}
 		difftest.Run(t, target)
 	})
 	t.Run("signed WQEs", func(t *testing.T) {
 		t.Setenv("MLX5_QP_SIGNATURE", "0") // any value turns it on
 		t.Setenv("MLX5_SRQ_SIGNATURE", "1")
-		target := diffTarget()
+		target := variant()
 		target.Allow = append(target.Allow, wrappedSignature)
 		difftest.Run(t, target)
 	})

@@ -25,6 +25,7 @@ package mlx5dv
 
 import (
 	"errors"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -84,6 +85,10 @@ const maxOwnRegisters = 64
 
 // takeRegister gives a domain whose QP has a register to itself, or nil.
 func (d *device) takeRegister(pd *cgo.PD) *libmlx5.Domain {
+	// libmlx5's switch, for hosts where BlueFlame misbehaves or registers are few.
+	if off, set := os.LookupEnv("MLX5_SHUT_UP_BF"); set && off != "0" {
+		return nil
+	}
 	if d.registers.Add(1) <= maxOwnRegisters {
 		if domain, err := libmlx5.AllocDomain(pd); err == nil {
 			return domain

@@ -53,6 +53,60 @@ func TestBlueFlameOnlyOnOwnRegister(t *testing.T) {
 	}
 }
 
+func TestDoorbellsAlternate(t *testing.T) {
+	r := newRig(t, setup{sim: sim.Config{Trace: true}})
+	var halves []uint32
+	for i := range 4 {
+		r.post(r.a, make([]ibv.SendWR, 1+i/2)...)
+		for _, e := range r.adapter.TakeTrace() {
+			if e.Kind == sim.TraceDoorbell {
+				halves = append(halves, e.Index/half%2)
+			}
+		}
+	}
+	assert.Equal(t, []uint32{0, 1, 0, 1}, halves)
+}
+
+func TestBlueFlameCanBeTurnedOff(t *testing.T) {
+	for value, want := range map[string]int{"0": 64, "1": 8} {
+		for _, legacy := range []bool{false, true} {
+			t.Setenv("MLX5_SHUT_UP_BF", value)
+			r := newRig(t, setup{sim: sim.Config{Trace: true, LegacyUAR: legacy}})
+			r.exchange(r.a, r.b, 0)
+			assert.Len(t, bytes.Join(r.trace(sim.TraceDoorbell), nil), want)
+			assert.Equal(t, []uint64{0, 1}, ids(r.poll()))
+		}
+	}
+}
+
+// libmlx5 would grant 956 bytes on UD, which make 64 segments. A WQE counts to 63.
+func TestLongestInline(t *testing.T) {
+	for transport, most := range map[ibv.Transport]int{ibv.RC: 828, ibv.UD: 940} {
+		for _, viaC := range []bool{false, true} {
+			r := newRig(t, setup{cgo: viaC, qp: ibv.QPConfig{Transport: transport, SendDepth: 1, MaxInline: most}})
+			mem := r.mr.Bytes()
+			for i := range most {
+				mem[i] = byte(i%255 + 1)
+			}
+			wr := ibv.SendWR{ID: 2, Buf: r.mr.Slice(0, most), Flags: ibv.SendInline}
+			at := 2000
+			if transport == ibv.UD {
+				ah := must(r.pd.CreateAH(must(r.b.Endpoint()).Address(ibv.PathConfig{})))
+				wr.Dest, at = ibv.Dest{AH: ah, QPN: r.b.Num(), QKey: ibv.DefaultQKey}, at+ibv.GRHSize
+			}
+			r.ok(r.b.Recv(1, r.mr.Slice(2000, 4000)))
+			r.post(r.a, wr)
+			r.adapter.Step()
+			assert.ElementsMatch(t, []uint64{1, 2}, ids(r.poll()))
+			assert.Equal(t, mem[:most], mem[at:at+most])
+
+			_, err := r.pd.CreateQP(ibv.QPConfig{Transport: transport, SendCQ: r.cq, MaxInline: most + 1})
+			assert.ErrorIs(t, err, syscall.EINVAL)
+			assert.ErrorContains(t, err, "MaxInline")
+		}
+	}
+}
+
 func TestSmallFence(t *testing.T) {
 	r := newRig(t, setup{sim: sim.Config{Trace: true}})
 	window := must(r.pd.AllocMW(ibv.MWConfig{}))

@@ -167,7 +167,7 @@ const (
 	req, respWriteImm, respSend, respSendImm, respSendInv = 0x00, 0x10, 0x20, 0x30, 0x40
 	resized, sigErr, reqErr, respErr                      = 0x50, 0xc0, 0xd0, 0xe0
 	scatter32, scatter64                                  = 0x04, 0x08
-	wqeSend, wqeRead                                      = 0x0a, 0x10
+	wqeSend, wqeRead, wqeFetchAdd                         = 0x0a, 0x10, 0x12
 )
 
 func cqe(kind byte, qp *ibv.QP, counter uint16) entry {

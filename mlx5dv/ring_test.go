@@ -24,6 +24,7 @@ type rings struct {
 	cq           *completionQueue
 	qp           *queuePair
 	sends, recvs driver.Queue
+	ring         cqRing // as the adapter knows it
 	produced     uint32
 	uar          [64]uint64
 }
@@ -44,6 +45,7 @@ func newRings(stride, start uint32) *rings {
 	for i := range uint32(ringsEntries) {
 		r.cq.ring.at(i).kind = cqeKind(cqeInvalid << opcodeShift)
 	}
+	r.ring = r.cq.ring
 	for _, q := range []*driver.Queue{&r.sends, &r.recvs} {
 		q.Init(4)
 		q.Restart(start)
@@ -61,9 +63,9 @@ func newRings(stride, start uint32) *rings {
 }
 
 func (r *rings) produce(op cqeOpcode, counter uint16) {
-	*r.cq.ring.at(r.produced) = cqe{
+	*r.ring.at(r.produced) = cqe{
 		opcodeQP: be.Of32(uint32(opSend)<<24 | ringsQP), counter: be.Of16(counter), length: be.Of32(7),
-		kind: cqeKind(op)<<opcodeShift | cqeKind(r.produced/ringsEntries%2),
+		kind: cqeKind(op)<<opcodeShift | cqeKind(r.produced/(r.ring.mask+1)%2),
 	}
 	r.produced++
 }
@@ -101,6 +103,66 @@ func TestCountersWrap(t *testing.T) {
 					r.cq.Notified()
 				}
 			})
+		}
+	}
+}
+
+// WQEs of three blocks straddle both the ring's end and the counters' limits.
+func TestLongWQEsWrap(t *testing.T) {
+	payload := make([]byte, 150)
+	for i := range payload {
+		payload[i] = byte(i + 1)
+	}
+	buf := ibv.Buffer(driver.NewBuffer(&driver.Region{Mem: payload}, 0, uint64(len(payload))))
+	for _, limit := range []uint64{1 << 16, 1 << 32} {
+		start := uint32(limit - 20)
+		r, wcs := newRings(cqeSize, start), make([]ibv.WC, 2)
+		for id := range uint64(16) {
+			at := start + 3*uint32(id)
+			r.sends.Push(driver.Slot{ID: id})
+			_, err := r.qp.PostSend([]ibv.SendWR{{Buf: buf, Flags: ibv.SendInline}})
+			require.NoError(t, err)
+			var wqe []byte
+			for i := range uint32(3) {
+				wqe = append(wqe, unsafe.Slice((*byte)(r.qp.sq.first), 8*blockSize)[(at+i)%8*blockSize:][:blockSize]...)
+			}
+			require.Equal(t, payload, wqe[segmentSize+inlineHeaderSize:][:len(payload)])
+			require.Equal(t, (at+3)&0xffff, be.U32(*r.qp.sq.bell.record).Get())
+			if id%2 == 1 { // the one before retires with it
+				r.produce(cqeRequest, uint16(at))
+				n, err := r.cq.Poll(wcs)
+				require.NoError(t, err)
+				require.Equal(t, []ibv.WC{{ID: id, QP: r.qp.owner}}, wcs[:n])
+			}
+		}
+	}
+}
+
+// The resize CQE takes an index, and the new ring's laps count from 0 as the old one's did.
+func TestResizeAtEveryIndex(t *testing.T) {
+	for _, count := range []uint32{4, 32} {
+		for back := range uint32(64) {
+			r, wcs := newRings(cqeSize, -back), make([]ibv.WC, 4)
+			next := newCQRing(memory(count*cqeSize), count, cqeSize)
+			for i := range count {
+				next.at(i).kind = cqeKind(cqeInvalid << opcodeShift)
+			}
+			var polled uint64
+			for id := range 2 * count {
+				require.NoError(t, r.qp.Recv(uint64(id), driver.NewBuffer(&driver.Region{}, 0, 9)))
+				if r.produce(cqeSend, uint16(id-back)); id == 0 {
+					r.produce(cqeResize, 0)
+					r.cq.next, r.ring = &next, next
+					continue
+				}
+				n, err := r.cq.Poll(wcs)
+				require.NoError(t, err)
+				for _, wc := range wcs[:n] {
+					require.Equal(t, polled, wc.ID)
+					polled++
+				}
+				require.EqualValues(t, id+1, polled, "%d entries from index -%d", count, back)
+			}
 		}
 	}
 }

@@ -73,10 +73,3 @@ bool go_mlx5_signs(void)
 {
 	return getenv("MLX5_QP_SIGNATURE");
 }
-
-bool go_mlx5_long_cqes(void)
-{
-	const char *size = getenv("MLX5_CQE_SIZE");
-
-	return size && atoi(size) == 128;
-}

@@ -30,8 +30,16 @@ func Serves(ctx *cgo.Context) bool {
 	return library.found && bool(C.go_mlx5_serves((*C.struct_ibv_context)(unsafe.Pointer(ctx))))
 }
 
+// maxDatagramInline fills the 63 segments that a WQE can count. libmlx5 grants
+// one more, and the count then overflows. Other transports stay well below.
+const maxDatagramInline = 63*C.sizeof_struct_mlx5_wqe_data_seg -
+	C.sizeof_struct_mlx5_wqe_ctrl_seg - C.sizeof_struct_mlx5_wqe_datagram_seg - C.sizeof_struct_mlx5_wqe_inl_data_seg
+
 // CreateQP is mlx5dv_create_qp. It updates attr.Cap to what was granted.
 func CreateQP(pd *cgo.PD, attr *cgo.QPInitAttr, cfg QPConfig) (*cgo.QP, error) {
+	if attr.Type == cgo.QPTypeUD && attr.Cap.MaxInlineData > maxDatagramInline {
+		return nil, syscall.EINVAL
+	}
 	capacity := (*C.struct_ibv_qp_cap)(unsafe.Pointer(&attr.Cap))
 	init := C.struct_ibv_qp_init_attr_ex{
 		send_cq:   (*C.struct_ibv_cq)(unsafe.Pointer(attr.SendCQ)),
@@ -46,12 +54,9 @@ func CreateQP(pd *cgo.PD, attr *cgo.QPInitAttr, cfg QPConfig) (*cgo.QP, error) {
 	}
 	var flags C.uint32_t = C.MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
 	if cfg.ScatterToCQE {
-		flags = C.MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE
-		if C.go_mlx5_long_cqes() {
-			// In such an entry libmlx5 44 looks for a response in the wrong place.
-			// With neither flag, only messages are scattered.
-			flags = 0
-		}
+		// With neither flag, only messages are scattered. ALLOW_SCATTER_TO_CQE adds
+		// responses, on the promise that every small READ and atomic is signalled.
+		flags = 0
 	}
 	for {
 		init.cap = *capacity

@@ -17,6 +17,5 @@ int go_mlx5_qp(struct ibv_qp *qp, struct mlx5dv_qp *out);
 int go_mlx5_srq(struct ibv_srq *srq, struct mlx5dv_srq *out);
 int go_mlx5_ah(struct ibv_ah *ah, struct mlx5dv_ah *out);
 bool go_mlx5_signs(void);
-bool go_mlx5_long_cqes(void);
 
 #endif

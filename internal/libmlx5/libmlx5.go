@@ -10,9 +10,8 @@ import "unsafe"
 
 // QPConfig holds the options of mlx5dv_create_qp.
 type QPConfig struct {
-	// ScatterToCQE lets the adapter deliver a small message, or the response to
-	// a READ or an atomic, inside its CQE. Whoever polls must then copy it out.
-	// With 128-byte CQEs it covers only messages.
+	// ScatterToCQE lets the adapter deliver a small message inside its CQE.
+	// Whoever polls must then copy it out.
 	ScatterToCQE bool
 }
 

@@ -28,7 +28,7 @@ var Model = &sim.Model{
 
 const (
 	maxDepth      = 1 << 15
-	maxDescriptor = 512
+	maxDescriptor = 512 // of a receive
 )
 
 type context struct {
@@ -54,7 +54,7 @@ func open(ctx *sim.Context, call *sim.Call) (sim.Codec, error) {
 	c := &context{Context: ctx, cqeVersion: min(uint8(in.max_cqe_version), 1)}
 	out := C.struct_mlx5_ib_alloc_ucontext_resp{
 		qp_tab_size: C.__u32(ctx.Device.Model.Limits.QPs), bf_reg_size: registerSize, cache_line_size: 64,
-		max_sq_desc_sz: maxDescriptor, max_rq_desc_sz: maxDescriptor,
+		max_sq_desc_sz: maxWQE, max_rq_desc_sz: maxDescriptor,
 		max_send_wqebb: maxDepth, max_recv_wr: maxDepth, max_srq_recv_wr: maxDepth, num_ports: 1,
 		comp_mask:       C.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET | C.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_SQD2RTS,
 		response_length: C.__u32(lengthIn(call, C.sizeof_struct_mlx5_ib_alloc_ucontext_resp)),

@@ -83,11 +83,27 @@ func (q *qp) FetchSend(wr *sim.SendWR) bool {
 	default:
 		fault = q.decode(wr, uint8(first), uint32(swap32(ctrl.imm)), wqe[segmentSize:])
 	}
+	if fault == "" && q.dropsResponse(wr) {
+		fault = "is unsignalled, and its response would go to its CQE"
+	}
 	if fault != "" {
 		q.violatef("send WQE %d %s: %x", index, fault, string(wqe))
 		wr.Fault = sim.StatusLocalQPOperation
 	}
 	return true
+}
+
+// dropsResponse reports a request that breaks the terms on which the kernel lets
+// a QP scatter responses without signalling all of its requests.
+func (q *qp) dropsResponse(wr *sim.SendWR) bool {
+	if wr.Signaled || wr.Op != sim.OpRead && wr.Op != sim.OpCompareSwap && wr.Op != sim.OpFetchAdd {
+		return false
+	}
+	var length uint64
+	for _, sge := range wr.SGEs {
+		length += uint64(sge.Length)
+	}
+	return length > 0 && length <= uint64(q.InlineResponse)
 }
 
 func parity(b []byte) (sum byte) {
