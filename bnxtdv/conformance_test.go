@@ -49,6 +49,7 @@ func TestConformance(t *testing.T) {
 // TestProviderConformance shows that the simulator speaks libbnxt_re's formats.
 func TestProviderConformance(t *testing.T) {
 	modern := newProvider(t)
+	trustResize(t)
 	eachModel(t, func(t *testing.T, model string) {
 		provider := target(model, modern)
 		provider.Path = "cgo"
@@ -67,14 +68,14 @@ func TestProviderConformance(t *testing.T) {
 			provider.Lacks[conformance.SRQ] = "the provider crashes when a QP with an SRQ stops"
 		}
 		known(true, "remote access error, id 1", "bnxt_re_poll_err_scqe ignores the CQE's index", "status/error_after_unsignalled")
-		known(true, `does not contain "MaxInline"`, "bnxt_re_create_qp refuses sizes without setting errno", "limit/sizes")
 		known(!modern, "invalid argument", "the provider refuses posts to a stopped QP", "status/flush_later_sends", "status/flush_later_receives")
-		known(faults.FetchAdd != nil, "in the wrong field", "bnxt_re_build_fna_sqe fills cmp_dt", "work/atomics", "work/atomics_inline_recv")
+		known(faults.FetchAdd != nil, "in the wrong field", "bnxt_re_build_fna_sqe fills cmp_dt",
+			"work/atomics", "work/atomics_inline_recv", "status/bad_remote_atomic", "stress/all")
 		known(faults.InlineList != nil, "garbles inline data", "bnxt_re_build_sge starts each buffer on a slot",
 			"work/mixed_RC", "work/mixed_UD", "work/mixed_inline_recv")
 		known(faults.Reset != nil, "after a reset", "bnxt_re_modify_qp rewinds only some indices",
 			"state/reset_and_reuse_RC", "state/reset_and_reuse_UD", "state/reset_spares_others", "state/drain_RC", "state/drain_UD",
-			"state/by_hand", "adapter/port_down", "stress/all")
+			"state/by_hand", "adapter/port_down")
 		conformance.Run(t, provider)
 	})
 }

@@ -246,3 +246,30 @@ func TestOtherAdaptersFallBack(t *testing.T) {
 	r := openRig(t, "mlx5", ibv.Direct(bnxtdv.Driver))
 	require.Equal(t, ibv.DataPath{Name: "cgo", Reason: "the adapter is not one for bnxtdv"}, r.dev.DataPath())
 }
+
+func TestResizeOutlivesAFailedRelease(t *testing.T) {
+	r := newRig(t, "bnxt-p5")
+	c := r.qp(ibv.QPConfig{SendCQ: r.cq(16)})
+	c.exchange(1)
+	r.adapter.FailCommand(2, syscall.ENOMEM) // POLL_CQ
+	require.NoError(t, r.first.Resize(100))
+	require.Len(t, r.poll(r.first, 4), 2)
+	require.ErrorContains(t, r.adapter.TakeViolations(), "no POLL_CQ")
+	r.adapter.FailCommand(1, syscall.ENOMEM)
+	require.ErrorIs(t, r.first.Resize(1000), syscall.ENOMEM)
+	require.NoError(t, r.first.Resize(1000))
+	c.exchange(1)
+	require.Len(t, r.poll(r.first, 4), 2)
+}
+
+// A new provider would free the ring in use if it got to hear of the refusal.
+func TestRefusedResizeKeepsTheRing(t *testing.T) {
+	for want, r := range map[error]*rig{syscall.ENOMEM: newRig(t, "bnxt-p5"), errors.ErrUnsupported: openRig(t, "bnxt-p5")} {
+		c := r.qp(ibv.QPConfig{})
+		c.exchange(1)
+		r.adapter.FailCommand(1, syscall.ENOMEM)
+		require.ErrorIs(t, r.first.Resize(1000), want)
+		r.adapter.FailCommand(0, 0)
+		require.Equal(t, []ibv.WC{c.received(0, ok, 8), c.sent(0, ok, 0)}, r.poll(r.first, 4))
+	}
+}

@@ -36,6 +36,7 @@ type cq struct {
 	cqRing
 	// next is the ring that follows the cutoff CQE of a resize.
 	next       cqRing
+	pinsOld    bool // the kernel still holds the ring before this one
 	bell       bell
 	toggle     *uint32
 	togglePage page
@@ -125,6 +126,11 @@ func (c *cq) Resize(entries int, sweep func()) (err error) {
 	if err := c.awaitCutoff(sweep); err != nil {
 		return err
 	}
+	if c.pinsOld {
+		if err := c.unpinOld(); err != nil {
+			return err
+		}
+	}
 	ring := cqRing{cqShape: c.device.cqShape(uint32(entries))}
 	if ring.size == c.size {
 		c.cqShape = ring.cqShape
@@ -171,12 +177,19 @@ func (c *cq) cutOver(cutoff control) error {
 	if c.head != 0 {
 		c.bell.wrapped()
 	}
-	// The kernel takes POLL_CQ as the word to let go of the old ring.
-	_, _, err := c.Commands.PollCQ(c.ID)
-	err = errors.Join(err, uverbs.FreeRing(c.mem))
+	_ = c.unpinOld() // no concern of a poll: the next resize tries again, and reports it
+	err := uverbs.FreeRing(c.mem)
 	c.start(c.next)
 	c.next = cqRing{}
 	c.bell.ring(bellCutoffAck, cutoff.toggle()<<bellToggleShift)
+	return err
+}
+
+// unpinOld sends POLL_CQ, which the kernel takes as the word to let go of the old
+// ring. Until then it refuses another resize.
+func (c *cq) unpinOld() error {
+	_, _, err := c.Commands.PollCQ(c.ID)
+	c.pinsOld = err != nil
 	return err
 }
 

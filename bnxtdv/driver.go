@@ -47,6 +47,7 @@ type device struct {
 	doorbells page
 	pacer     pacer
 	handles   handles
+	roster    roster
 }
 
 func (family) Attach(ctx driver.Context) (direct.Device, error) {
@@ -69,7 +70,7 @@ func (family) Attach(ctx driver.Context) (direct.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := new(device)
+	d := &device{roster: roster{qps: map[driver.Tag]*qp{}}}
 	if d.geometry, err = newGeometry(&context, &attr); err != nil {
 		return nil, err
 	}

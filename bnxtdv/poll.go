@@ -196,7 +196,7 @@ func (c *cq) decodeReceive(e *entry, wc *ibv.WC) (int, error) {
 	*wc = q.completion(slot, e.control.verbsStatus(), code)
 	if code == 0 {
 		e.describe(wc)
-	} else {
+	} else if qp.srq == nil { // after an SRQ's failure, only a terminal CQE or an event says that the QP has stopped
 		q.live = nil
 		qp.stop()
 	}

@@ -3,6 +3,7 @@ package bnxtdv
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -56,7 +57,12 @@ type qp struct {
 
 	owned.QP
 	device *device
+	tag    driver.Tag
 	state  atomic.Uint32 // as last set
+
+	// control keeps a reset or a close from coming between the check of an event and its flush.
+	control  sync.Mutex
+	attached bool
 }
 
 func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
@@ -67,7 +73,7 @@ func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{device: d}
+	q := &qp{device: d, tag: cfg.Tag}
 	config := owned.QPConfig{
 		Tag: cfg.Tag, Transport: cfg.Transport, PD: cfg.PD, SendCQ: &cfg.SendCQ.(*cq).CQ, RecvCQ: &cfg.RecvCQ.(*cq).CQ,
 		Cap: uverbs.QPCap{MaxSendWR: send.depth, MaxSendSGE: uint32(cfg.MaxSendSGE), MaxInline: uint32(cfg.MaxInline)},
@@ -114,9 +120,11 @@ func (d *device) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
 func (qp *qp) Attach() {
 	qp.sq.cq.qps.Put(qp.handle.index(), qp)
 	qp.rq.cq.qps.Put(qp.handle.index(), qp)
+	qp.device.roster.enter(qp, true)
 }
 
 func (qp *qp) Detach() {
+	qp.device.roster.enter(qp, false)
 	for _, q := range []*queue{&qp.sq.queue, &qp.rq.queue} {
 		q.stopped.Store(false)
 		q.cq.qps.Delete(qp.handle.index())
@@ -133,6 +141,8 @@ func (qp *qp) Rewind() {
 }
 
 func (qp *qp) Modify(attr *cgo.QPAttr, mask uint32) error {
+	qp.control.Lock()
+	defer qp.control.Unlock()
 	if err := qp.QP.Modify(attr, mask); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/goibv/goibv/bnxtdv"
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/libverbs"
 	"github.com/goibv/goibv/internal/sim"
 	"github.com/goibv/goibv/internal/sim/bnxt"
 	"github.com/goibv/goibv/internal/sim/simtest"
@@ -67,6 +68,17 @@ func newProvider(t *testing.T) bool {
 	cq := r.cqNums[r.cq(1)]
 	r.adapter.Do(func(d *sim.Device) { variable = bnxt.Variable(d.CQ(cq)) })
 	return variable
+}
+
+// trustResize lets the cgo path resize, which is safe while the adapter agrees to.
+func trustResize(t *testing.T) {
+	faultsOf := libverbs.FaultsOf
+	t.Cleanup(func() { libverbs.FaultsOf = faultsOf })
+	libverbs.FaultsOf = func(vendor uint32) libverbs.Faults {
+		faults := faultsOf(vendor)
+		faults.Resize = nil
+		return faults
+	}
 }
 
 func (r *rig) cq(entries int) *ibv.CQ {

@@ -17,6 +17,7 @@ type srq struct {
 	owned.SRQ
 	ring recvQueue // only the poster's part is used
 	ids  driver.Pool
+	tag  driver.Tag
 }
 
 func (d *device) CreateSRQ(cfg driver.SRQConfig) (direct.SRQ, error) {
@@ -24,7 +25,7 @@ func (d *device) CreateSRQ(cfg driver.SRQConfig) (direct.SRQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(srq)
+	s := &srq{tag: cfg.Tag}
 	q := &s.ring
 	q.size, q.stride = entries, staticSlots*slotSize
 	if q.mem, err = uverbs.AllocRing(int(q.size * q.stride)); err != nil {

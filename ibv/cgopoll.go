@@ -42,7 +42,8 @@ type cgoCQ struct {
 	qps    driver.Table[cgoQP]
 	raw    []cgo.WC
 	stamps []uint64
-	asked  int // the size, where the provider's is not to be trusted, or else 0
+	fixed  error // why it cannot be resized, or nil
+	asked  int   // the size, where the provider's is not to be trusted, or else 0
 }
 
 func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
@@ -50,7 +51,7 @@ func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cgoCQ{CQ: cq, stamp: libverbs.Stamp(cfg.Clock)}
+	c := &cgoCQ{CQ: cq, stamp: libverbs.Stamp(cfg.Clock), fixed: d.faults.Resize}
 	if d.faults.Sizes {
 		c.asked = cfg.Entries
 	}
@@ -68,8 +69,8 @@ func (cq *cgoCQ) Entries() int {
 }
 
 func (cq *cgoCQ) Resize(entries int, sweep func()) error {
-	if entries == cq.asked {
-		return nil
+	if cq.fixed != nil || entries == cq.asked {
+		return cq.fixed
 	}
 	err := cq.CQ.Resize(entries, sweep)
 	if err == nil && cq.asked != 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/libverbs"
 	"github.com/goibv/goibv/internal/sim"
 	"github.com/goibv/goibv/internal/testenv"
 )
@@ -32,6 +33,17 @@ type Target struct {
 	MaxInline int
 	// NoResize leaves out resizing, for a provider that has none.
 	NoResize bool
+	// Avoid leaves out what the cgo path refuses because of the provider's faults.
+	Avoid libverbs.Faults
+	// NoLatePosts posts nothing to a QP that has stopped, for a provider that refuses.
+	NoLatePosts bool
+	// SoftFlush says that the driver and the provider flush stopped QPs themselves,
+	// in an order of their own. The step that leaves something to flush then also
+	// polls every CQ dry, and has the completions in order queue by queue.
+	SoftFlush bool
+	// Shape adjusts the random sizes of a QP, and of the SRQ, to ones for which both
+	// sides make the same rings.
+	Shape func(*ibv.QPConfig, *ibv.SRQConfig)
 	// Ops is the number of operations: by default 20,000, or a million with GOIBV_LONG.
 	Ops   int
 	Allow []Difference
@@ -56,6 +68,16 @@ type Completion struct {
 	ibv.WC
 	Num       uint32
 	Transport ibv.Transport
+	// Silent marks, with [Target.SoftFlush], the failure of an unsignalled send.
+	Silent bool
+}
+
+// Queue tells the work queues of all QPs apart.
+func (c Completion) Queue() uint32 {
+	if c.Op.IsRecv() {
+		return c.Num<<1 | 1
+	}
+	return c.Num << 1
 }
 
 // Difference is one field in which the driver may differ from the provider.

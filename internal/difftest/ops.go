@@ -5,6 +5,7 @@ package difftest
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -20,7 +21,7 @@ const longest = 300
 func (w *world) operate() string {
 	e, cq := w.ends[w.rand.IntN(len(w.ends))], &w.cqs[w.rand.IntN(cqCount)]
 	switch dice := w.rand.IntN(1000); {
-	case (w.stopped(e) || w.stopped(e.peer)) && w.oneIn(6), dice < 2:
+	case (w.stopped(e) || w.stopped(e.peer)) && (w.oneIn(6) || w.target.NoLatePosts), dice < 2:
 		return w.renew(e)
 	case dice < 290:
 		return w.send(e)
@@ -56,7 +57,7 @@ var failures = []sim.Status{
 
 // renew resets or replaces both QPs of a pair, whatever they have outstanding or unread.
 func (w *world) renew(e *end) string {
-	replace := w.oneIn(3)
+	replace := w.oneIn(3) || w.target.Avoid.Reset != nil
 	for _, e := range []*end{e, e.peer} {
 		if e.silent = 0; replace {
 			require.NoError(w.t, e.Close())
@@ -76,18 +77,23 @@ func (w *world) poll(cq *queue) string {
 		// A driver must set every field.
 		wcs[i] = ibv.WC{Timestamp: 1, Len: 1, Imm: 1, VendorErr: 1, Status: 1, Flags: 1, SrcQP: 1, SLID: 1, PKeyIndex: 1, SL: 1, PathBits: 1}
 	}
-	poll := (*ibv.CQ).Poll
-	if w.oneIn(3) && w.direct && w.target.View != nil {
-		poll = w.target.View
-	}
-	n, err := poll(cq.CQ, wcs)
+	w.viewing = w.oneIn(3)
+	n, err := w.poller()(cq.CQ, wcs)
 	w.seen.Completions = completions(wcs[:n])
 	return fmt.Sprintf("poll CQ %#x for %d: error %v", cq.num, len(wcs), err)
 }
 
+// poller is the way that the latest poll took.
+func (w *world) poller() func(*ibv.CQ, []ibv.WC) (int, error) {
+	if w.viewing && w.direct && w.target.View != nil {
+		return w.target.View
+	}
+	return (*ibv.CQ).Poll
+}
+
 func completions(wcs []ibv.WC) (list []Completion) {
 	for _, wc := range wcs {
-		c := Completion{wc, wc.QP.Num(), wc.QP.Config().Transport}
+		c := Completion{WC: wc, Num: wc.QP.Num(), Transport: wc.QP.Config().Transport}
 		c.QP = nil
 		list = append(list, c)
 	}
@@ -170,6 +176,9 @@ func (w *world) ops(transport ibv.Transport) []ibv.Op {
 			ops = append(ops, ibv.OpCompareSwap, ibv.OpFetchAdd)
 		}
 	}
+	if w.target.Avoid.FetchAdd != nil {
+		ops = slices.DeleteFunc(ops, func(op ibv.Op) bool { return op == ibv.OpFetchAdd })
+	}
 	return ops
 }
 
@@ -200,6 +209,9 @@ func (w *world) send(e *end) string {
 				wr.Flags |= flag
 			}
 		}
+		if w.target.SoftFlush && wr.Flags&ibv.SendUnsignalled != 0 {
+			w.silent[wr.ID] = true
+		}
 		silent = append(silent, (silent[i]+1)*int(wr.Flags&ibv.SendUnsignalled))
 		what += fmt.Sprintf("[%v; %v]", wr.Op, wr.Flags)
 	}
@@ -217,6 +229,9 @@ func (w *world) request(e *end, op ibv.Op) ibv.SendWR {
 		wr.Flags, size = ibv.SendInline, w.between(0, min(longest, e.cfg.MaxInline))
 	}
 	wr.Buf, wr.More = w.list(size, e.cfg.MaxSendSGE)
+	if wr.Flags&ibv.SendInline != 0 && w.target.Avoid.InlineList != nil {
+		wr.Buf, wr.More = w.buffer(size), nil
+	}
 	wr.Remote = w.buffer(longest + 8).Remote()
 	if op == ibv.OpCompareSwap || op == ibv.OpFetchAdd {
 		wr.Buf, wr.More, wr.Remote.Addr = w.buffer(8), nil, (wr.Remote.Addr+7)&^7

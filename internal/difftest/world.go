@@ -3,6 +3,7 @@
 package difftest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -40,12 +41,15 @@ type world struct {
 	mr       *ibv.MR
 	ah       *ibv.AH
 	channel  *ibv.Channel
+	events   *ibv.Subscription
 	srq      *ibv.SRQ
 	cqs      [cqCount]queue
 	ends     []*end // those at 2n and 2n+1 are a pair
 
-	lastID uint64
-	seen   Step
+	lastID  uint64
+	viewing bool
+	silent  map[uint64]bool // the ids of unsignalled sends
+	seen    Step
 }
 
 type queue struct {
@@ -73,7 +77,7 @@ func must[T any](v T, err error) func(testing.TB) T {
 }
 
 func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, round uint64) *world {
-	w := &world{t: t, target: target, direct: direct, rand: rand.New(rand.NewPCG(seed, round))}
+	w := &world{t: t, target: target, direct: direct, silent: map[uint64]bool{}, rand: rand.New(rand.NewPCG(seed, round))}
 	for i := range memory {
 		memory[i] = byte(w.rand.Uint32())
 	}
@@ -93,7 +97,15 @@ func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, rou
 	}
 	shared := ibv.SRQConfig{Depth: w.between(2, maxDepth), MaxSGE: w.between(1, maxSGEs), InlineRecv: inlineRecv, SingleOwner: singleOwner}
 	shared.ForceCgo = !direct
-	w.srq = must(w.pd.CreateSRQ(shared))(t)
+	if target.Shape != nil {
+		target.Shape(new(ibv.QPConfig), &shared)
+	}
+	if target.Avoid.SRQ == nil {
+		w.srq = must(w.pd.CreateSRQ(shared))(t)
+	}
+	if target.SoftFlush {
+		w.events = must(dev.Subscribe(ibv.SubscriptionConfig{}))(t)
+	}
 	places := make([][2]int, 2*len(transports)) // of each QP's two CQs
 	for i := range places {
 		cfg := ibv.QPConfig{
@@ -101,7 +113,10 @@ func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, rou
 			MaxSendSGE: w.between(1, maxSGEs), MaxRecvSGE: w.between(1, maxSGEs), MaxInline: w.between(0, target.MaxInline),
 			InlineRecv: inlineRecv, SingleOwner: singleOwner,
 		}
-		if i == 2 || i == 3 || i == 5 && round&4 != 0 {
+		if target.Shape != nil {
+			target.Shape(&cfg, new(ibv.SRQConfig))
+		}
+		if w.srq != nil && (i == 2 || i == 3 || i == 5 && round&4 != 0) {
 			cfg.SRQ, cfg.RecvDepth, cfg.MaxRecvSGE = w.srq, shared.Depth, shared.MaxSGE
 		}
 		places[i] = [2]int{w.rand.IntN(cqCount), w.rand.IntN(cqCount)}
@@ -177,6 +192,9 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 func (w *world) step() Step {
 	w.seen = Step{Events: w.seen.Events}
 	w.seen.Op = w.operate()
+	if w.target.SoftFlush && slices.ContainsFunc(w.ends, w.stopped) {
+		w.flush()
+	}
 	w.seen.Trace = slices.DeleteFunc(w.adapter.TakeTrace(), func(e sim.TraceEntry) bool { return kindNames[e.Kind] == "" })
 	w.seen.Memory = crc32.Checksum(w.mr.Bytes(), castagnoli)
 	// The next arming depends on the events that have been read.
@@ -187,7 +205,8 @@ func (w *world) step() Step {
 		}
 	})
 	for i, count := range w.seen.Events {
-		if count != before[i] {
+		// A flush in software wakes the channel too, so its events cannot be counted.
+		if count != before[i] && !w.target.SoftFlush {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 			must(w.channel.Next(ctx))(w.t)
 			cancel()
@@ -196,11 +215,38 @@ func (w *world) step() Step {
 	return w.seen
 }
 
+// flush reads all that the stopped QPs give.
+func (w *world) flush() {
+	// Either side may flush on an event, so none must be left on its way.
+	w.adapter.Do(func(d *sim.Device) { d.QP(w.ends[0].Num()).Raise(sim.EventSQDrained) })
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	for marked := false; !marked; {
+		marked = must(w.events.Next(ctx))(w.t).Type == ibv.EventSQDrained
+	}
+	all := w.seen.Completions
+	// A CQE in one CQ can start the flush in the other.
+	for _, cq := range slices.Repeat(w.cqs[:], 2) {
+		wcs := make([]ibv.WC, cq.demand+1)
+		for n := len(wcs); n == len(wcs); {
+			n = must(w.poller()(cq.CQ, wcs))(w.t)
+			all = append(all, completions(wcs[:n])...)
+		}
+	}
+	for i := range all {
+		all[i].Silent = w.silent[all[i].ID]
+	}
+	slices.SortStableFunc(all, func(a, b Completion) int { return cmp.Compare(a.Queue(), b.Queue()) })
+	w.seen.Completions = all
+}
+
 // wanted lists what a run must have seen, to be worth anything.
 func (w *world) wanted() []string {
 	wanted := []string{"event", ibv.StatusFlushed.String(), ibv.StatusRemoteAccess.String()}
-	for _, name := range kindNames {
-		wanted = append(wanted, name)
+	for kind, name := range kindNames {
+		if kind != sim.TraceSRQ || w.srq != nil {
+			wanted = append(wanted, name)
+		}
 	}
 	for _, op := range append(w.ops(ibv.RC), ibv.OpRecv, ibv.OpRecvWriteImm) {
 		wanted = append(wanted, op.String())

@@ -3,6 +3,7 @@ package libverbs
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"strconv"
@@ -12,7 +13,7 @@ import (
 // Faults is what a provider gets wrong. An error is the reason to refuse a thing
 // that would crash the process or damage data.
 type Faults struct {
-	SRQ, Reset                    error
+	SRQ, Reset, Resize            error
 	FetchAdd, SendInv, InlineList error
 	// Sizes says that a CQ reports more entries than it holds, and that a resize
 	// to the present size fails.
@@ -22,7 +23,8 @@ type Faults struct {
 const broadcom = 0x14e4
 
 // FaultsOf gives the faults of the loaded provider for a PCI vendor's adapters.
-func FaultsOf(vendor uint32) Faults {
+// A test replaces it to reach what a fault forbids.
+var FaultsOf = func(vendor uint32) Faults {
 	if vendor != broadcom {
 		return Faults{}
 	}
@@ -30,7 +32,7 @@ func FaultsOf(vendor uint32) Faults {
 }
 
 func bnxtFaults(release int) Faults {
-	const unmended = 66 // past the newest release that is known
+	const unmended = math.MaxInt // as of release 65
 	during := func(first, mended int, fault string) error {
 		if release < first || release >= mended {
 			return nil
@@ -45,7 +47,9 @@ func bnxtFaults(release int) Faults {
 		// It lists the QP's absent receive queue for flushing, and follows a null pointer.
 		SRQ: during(37, 64, "crashes when a QP with an SRQ stops"),
 		// It rewinds the rings, but neither its doorbell indices nor its flush lists.
-		Reset:      during(37, 47, "cannot use a QP again after a reset"),
+		Reset: during(37, 47, "cannot use a QP again after a reset"),
+		// The kernel refuses at the limit on locked memory, for one. The next poll then crashes.
+		Resize:     during(50, unmended, "frees a CQ's ring when the kernel refuses to resize it"),
 		FetchAdd:   during(14, 47, "puts the value to add in the wrong field"),
 		SendInv:    during(47, unmended, "gives a send with invalidation no valid type"),
 		InlineList: during(37, 47, "garbles inline data from several buffers"),

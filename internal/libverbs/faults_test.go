@@ -1,6 +1,7 @@
 package libverbs
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,5 +20,7 @@ func TestFaultsFollowTheRelease(t *testing.T) {
 		f := bnxtFaults(releaseIn([]byte("7f00-7f01 r-xp 00000000 08:01 42 /usr/lib/" + file + "\n")))
 		require.Equal(t, want, [2]bool{f.SRQ != nil, f.Reset != nil}, file)
 	}
+	require.NoError(t, bnxtFaults(49).Resize)
+	require.ErrorIs(t, bnxtFaults(99).Resize, errors.ErrUnsupported, "a release is mended only once it is known to be")
 	require.Zero(t, FaultsOf(0x15b3))
 }

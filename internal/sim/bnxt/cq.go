@@ -145,7 +145,7 @@ func (c *cq) Inject(raw []byte) error {
 }
 
 func (c *cq) Resize(entries int, call *sim.Call) error {
-	if c.resizing {
+	if c.resizing || c.old != 0 {
 		return unix.EBUSY
 	}
 	base, size, err := c.x.pinCQ(entries, call, 8)

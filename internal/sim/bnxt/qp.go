@@ -38,8 +38,8 @@ type qp struct {
 
 	// ended counts the sends that have completed, and held those of them whose
 	// CQE is left to a later one.
-	ended, held uint32
-	terminated  bool
+	ended, held       uint32
+	terminated, muted bool
 
 	msn, msnEntries uint32
 	// fillsMSNs says that the driver is new enough to, and msnLost that a reset
@@ -295,6 +295,10 @@ func (q *qp) Flush() {
 	}
 	q.terminated = true
 	q.release()
+	if q.muted {
+		q.muted = false
+		return
+	}
 	if q.sendCQ == q.recvCQ {
 		q.terminate(q.sendCQ, q.ended, q.rq.next)
 		return
@@ -313,6 +317,9 @@ func (q *qp) terminate(c *cq, sendIndex, recvIndex uint32) {
 	le.PutUint16(e[recvIndexAt:], uint16(recvIndex))
 	c.write(&e, true)
 }
+
+// Mute has a QP write no terminal CQE when it next stops.
+func Mute(q *sim.QP) { q.Codec.(*qp).muted = true }
 
 // Handle is what a QP's CQEs name it by, for a test that injects some.
 func Handle(q *sim.QP) uint64 { return q.Codec.(*qp).handle }
