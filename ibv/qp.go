@@ -48,8 +48,9 @@ type QPConfig struct {
 	MaxInline int
 	// InlineRecv lets an adapter that can do so deliver small messages and read
 	// results inside their completions, which saves it a bus write; the poller
-	// copies them out. Such buffers then cannot be foreign or have an IOVA. With
-	// an SRQ, the SRQ's setting holds.
+	// copies them out. Such buffers then cannot be foreign or have an IOVA, and a
+	// mapping must stay until they have been polled or the QP has closed, even if
+	// its region closes first. With an SRQ, the SRQ's setting holds.
 	InlineRecv bool
 
 	// Path gives the port, and how [QP.Connect] reaches the peer.
@@ -229,6 +230,9 @@ func (qp *QP) build() error {
 	if qp.ring, err = maker.CreateQP(seam); err != nil {
 		d.events.forget(qp.tag)
 		return qp.refusedSizes(err)
+	}
+	if cfg.InlineRecv && !maker.Direct {
+		qp.ring = newKeepingQP(qp)
 	}
 	qp.num, qp.short = qp.ring.Num(), qp.ring
 	if !cfg.SingleOwner {

@@ -28,8 +28,9 @@ type SRQConfig struct {
 // their receives. Those complete on each QP's own RecvCQ, and are not flushed
 // when a QP stops.
 type SRQ struct {
-	q    workQueue
-	ring driver.SRQ[RecvWR]
+	q workQueue
+	// poster is ring, or a wrapper of it.
+	ring, poster driver.SRQ[RecvWR]
 
 	node
 	cfg   SRQConfig
@@ -60,6 +61,10 @@ func (pd *PD) CreateSRQ(cfg SRQConfig) (*SRQ, error) {
 		if err != nil {
 			d.events.forget(srq.tag)
 		}
+		srq.poster = srq.ring
+		if ring, ok := srq.ring.(*cgoSRQ); ok && cfg.InlineRecv {
+			srq.poster = &keepingSRQ{ring, newKeeper(cfg.Depth, cfg.MaxSGE)}
+		}
 		srq.q.full = srq.fail("post receive", fmt.Errorf("%w: Depth is %d", ErrQueueFull, cfg.Depth))
 		return hinted(err, memlockHint(), syscall.ENOMEM)
 	}, srq.release, &pd.node))
@@ -85,7 +90,7 @@ func (srq *SRQ) PostRecv(wrs []RecvWR) (int, error) {
 	if n > 0 {
 		driver.Posting()
 		var refusal error
-		switch n, refusal = srq.ring.PostRecv(hidden[:n]); {
+		switch n, refusal = srq.poster.PostRecv(hidden[:n]); {
 		case refusal == nil:
 		case errors.Is(refusal, ErrQueueFull):
 			return n, srq.q.full

@@ -18,6 +18,9 @@ func memoryCases() []testCase {
 	return slices.Concat(each("window", window, connected, Windows), []testCase{
 		test("allocated", allocated),
 		test("go_slice", goSlice),
+		test("closed_before_polling", func(e *env) { closedBeforePolling(e, ibv.OpRecv, nil) }),
+		test("closed_before_polling_read", func(e *env) { closedBeforePolling(e, ibv.OpRead, nil) }),
+		test("closed_before_polling_SRQ", func(e *env) { closedBeforePolling(e, ibv.OpRecv, e.srq(ibv.SRQConfig{InlineRecv: true})) }, SRQ),
 		test("mapping", mapping),
 		test("read_only_mapping", readOnlyMapping),
 		test("foreign", foreign),
@@ -139,6 +142,36 @@ func goSlice(e *env) {
 		runtime.KeepAlive(reuse)
 	})
 	a.ping()
+}
+
+// closedBeforePolling closes a region whose payload may still be in a completion.
+// Either the poller leaves the memory alone, or it has not gone to anyone else.
+func closedBeforePolling(e *env, op ibv.Op, srq *ibv.SRQ) {
+	const size = 24
+	a, b := join(e.side(ibv.QPConfig{InlineRecv: true, SRQ: srq}), e.side(ibv.QPConfig{}), patient)
+	fill(b.buf(0, size).Bytes(), 1)
+	mr := must(e.pd.Register(make([]byte, size), ibv.MRConfig{}))
+	switch {
+	case op == ibv.OpRead:
+		check(b.Recv(2, ibv.Buffer{}))
+		a.post(ibv.SendWR{Op: op, Buf: mr.Buffer(), Remote: b.mr.Remote()}, ibv.SendWR{Flags: ibv.SendFence | ibv.SendUnsignalled})
+		b.received(ibv.WC{ID: 2})
+	case srq != nil:
+		check(srq.Recv(0, mr.Buffer()))
+	default:
+		check(a.Recv(0, mr.Buffer()))
+	}
+	if op == ibv.OpRecv {
+		b.do(ibv.SendWR{Buf: b.buf(0, size)})
+	}
+	check(mr.Close())
+	runtime.GC()
+	others := make([][]byte, 20_000)
+	for i := range others {
+		others[i] = make([]byte, size)
+	}
+	require.Equal(e, op, e.next(a.SendCQ()).Op)
+	require.False(e, slices.ContainsFunc(others, func(mem []byte) bool { return mem[0] != 0 }), "the poller wrote to a stranger's memory")
 }
 
 func mapping(e *env) {
