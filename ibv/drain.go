@@ -33,7 +33,8 @@ type drainWatch struct {
 // buffers. Another goroutine must be polling the QP's CQs meanwhile.
 //
 // Posts fail from the call on, until [QP.Reset]. Drain returns ctx.Err() when
-// ctx ends, and can be called again.
+// ctx ends, and can be called again. If a CQ has overrun, the rest will never
+// come, and it gives [ErrOverrun].
 func (qp *QP) Drain(ctx context.Context) error {
 	qp.shutGates(gateDrained)
 	life, idle, err := qp.stop(0)
@@ -61,6 +62,11 @@ func (qp *QP) Drain(ctx context.Context) error {
 		if done {
 			return nil
 		}
+		for i, cq := range cqs {
+			if !lost && !watches[i].done.Load() && cq.flags.Load()&cqOverrun != 0 {
+				return qp.fail("drain", ErrOverrun)
+			}
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -85,6 +91,11 @@ func (qp *QP) stop(want uint64) (life uint64, idle bool, err error) {
 			return nil
 		case qp.state == StateInit:
 			qp.lastWQE.Store(true) // it never took from an SRQ
+		case qp.state != StateError && qp.lastWQE.Load():
+			// The event of a reset can come after it, and says nothing of this life.
+			if now, err := qp.ring.Query(); err == nil && QPState(now.State) != StateError {
+				qp.lastWQE.Store(false)
+			}
 		}
 		return qp.modify(QPAttr{State: StateError}, AttrState)
 	})

@@ -425,7 +425,7 @@ func (e *env) flood(cq *ibv.CQ) (s *side, count int) {
 
 func overrun(e *env) {
 	sub, cq := e.subscribe(), e.cq(ibv.CQConfig{Entries: 4})
-	_, count := e.flood(cq)
+	s, count := e.flood(cq)
 	e.event(sub, ibv.Event{Type: ibv.EventCQError, CQ: cq})
 	var err error
 	for taken := 0; err == nil; taken++ {
@@ -433,6 +433,7 @@ func overrun(e *env) {
 		_, err = e.poll(cq, make([]ibv.WC, 1))
 	}
 	e.refused(err, ibv.ErrOverrun)
+	e.refused(s.Drain(e.soon()), ibv.ErrOverrun)
 	check(cq.Close())
 	a, _ := e.rc()
 	a.ping()
