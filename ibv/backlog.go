@@ -117,8 +117,8 @@ func (cq *CQ) sweepKeeping(errs bool) {
 }
 
 // Inject adds a completion of your own making, and wakes a waiter. It comes out
-// unchanged, after earlier injected ones and before those that the adapter has
-// written. At most [CQConfig.Entries] can be unread; then it gives [ErrQueueFull].
+// unchanged, after earlier injected ones, and may pass those of the adapter.
+// At most [CQConfig.Entries] can be unread; then it gives [ErrQueueFull].
 func (cq *CQ) Inject(wc WC) error {
 	return cq.do("inject", func() error {
 		cq.mu.Lock()

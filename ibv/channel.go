@@ -38,7 +38,8 @@ func (d *Device) CreateChannel(cfg ChannelConfig) (*Channel, error) {
 func (d *Device) sharedChannel(m *queueMaker) (ch *Channel, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.channel == nil {
+	// A Close of the device that failed has closed it all the same.
+	if m.channel == nil || m.channel.isShut() {
 		m.channel, err = d.CreateChannel(ChannelConfig{ForceCgo: !m.Direct})
 	}
 	return m.channel, err

@@ -3,6 +3,7 @@ package ibv
 import (
 	"cmp"
 	"fmt"
+	"syscall"
 	"time"
 )
 
@@ -80,7 +81,7 @@ func (qp *QP) Endpoint() (e Endpoint, err error) {
 
 func (qp *QP) endpoint() (Endpoint, PortAttr, error) {
 	cfg := &qp.cfg
-	port, err := qp.dev.port(cfg.Path.Port)
+	port, err := qp.dev.port(int(qp.port.Load()))
 	if err != nil {
 		return Endpoint{}, port, err
 	}
@@ -93,14 +94,15 @@ func (qp *QP) endpoint() (Endpoint, PortAttr, error) {
 		qp.source = &source
 	}
 	return Endpoint{
-		Transport: cfg.Transport, QPN: qp.num, PSN: qp.psn, QKey: cfg.QKey, LID: port.LID, GID: qp.source.GID,
+		Transport: cfg.Transport, QPN: qp.num, PSN: qp.psn, QKey: qp.qkey, LID: port.LID, GID: qp.source.GID,
 		MTU: min(cmp.Or(cfg.MTU, port.MTU), port.MTU), ReadDepth: uint8(cfg.ReadDepth),
 	}, port, nil
 }
 
 // Connect takes an RC or UC QP from [StateInit] to [StateRTS], with the peer
 // that gave that Endpoint. Both sides take the smaller MTU and read depth. No
-// packet is exchanged, so the peer must have connected too before you send.
+// packet is exchanged, so the peer must have connected too before you send. On a
+// port that is not active the error matches [syscall.ENETDOWN].
 func (qp *QP) Connect(peer Endpoint, cfg ConnectConfig) error {
 	return qp.change("connect", func() error {
 		attr, err := cfg.Attr()
@@ -112,9 +114,13 @@ func (qp *QP) Connect(peer Endpoint, cfg ConnectConfig) error {
 			return err
 		}
 		if port.State != PortActive {
-			return &Error{Err: fmt.Errorf("port %d is %v", port.Num, port.State), Hint: "check the link, and on InfiniBand the subnet manager"}
+			return &Error{
+				Err:  fmt.Errorf("port %d is %v: %w", port.Num, port.State, syscall.ENETDOWN),
+				Hint: "check the link, and on InfiniBand the subnet manager",
+			}
 		}
 		attr.Address, attr.MTU = peer.Address(qp.cfg.Path), min(local.MTU, cmp.Or(peer.MTU, local.MTU))
+		attr.Address.Path.Port = port.Num
 		attr.PeerQPN, attr.RecvPSN, attr.SendPSN = peer.QPN, peer.PSN, local.PSN
 		attr.ReadDepth = int(min(local.ReadDepth, max(peer.ReadDepth, 1)))
 		attr.PeerReadDepth = attr.ReadDepth

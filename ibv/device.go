@@ -97,8 +97,11 @@ func open(from *cgo.Device, o options) (*Device, error) {
 			err = firstError(canOpen(d.info.Node), err)
 		}
 		e := &Error{Verb: "open", Object: d.name, Err: err}
-		if errors.Is(err, os.ErrPermission) {
+		switch {
+		case errors.Is(err, os.ErrPermission):
 			e.Hint = "this user needs to read and write " + d.info.Node
+		case errors.Is(err, syscall.EIO):
+			e.Err, e.Hint = fmt.Errorf("%w: %w", ErrDeviceLost, err), "it has not come back yet: see the kernel's log"
 		}
 		return nil, e
 	}

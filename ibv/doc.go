@@ -35,7 +35,8 @@
 // Closing an object first closes all that was made from it or with it: a CQ's
 // queue pairs, a PD's regions, a device's everything. Nothing is closed by the
 // garbage collector. Any use of a closed object, a second Close included, gives
-// an error that matches [os.ErrClosed]. If Close fails, the object stays open.
+// an error that matches [os.ErrClosed]. If Close fails, the object stays open
+// without the children that did close, unless only its descriptor was left.
 //
 // # Memory
 //
@@ -59,5 +60,5 @@
 //
 // Errors are [*Error] values, which name the verb, the object and the likely
 // cure, and wrap the errno or one of this package's causes. A signal never
-// interrupts a call. All numbers are in host byte order.
+// interrupts a call, and a context's error comes back as it is. All numbers are in host byte order.
 package ibv

@@ -1,12 +1,15 @@
 package ibv
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
 	"fmt"
 	"math"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/goibv/goibv/ibv/cgo"
 )
@@ -24,8 +27,10 @@ func (g GID) String() string { return netip.AddrFrom16(g).String() }
 // MarshalText is [GID.String]. It never fails.
 func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 
-// UnmarshalText reads an IPv6 address, an IPv4 address, or 32 hex digits.
+// UnmarshalText reads an IPv6 address, an IPv4 address, or 32 hex digits, with any
+// space around it.
 func (g *GID) UnmarshalText(text []byte) error {
+	text = bytes.TrimSpace(text)
 	if addr, err := netip.ParseAddr(string(text)); err == nil {
 		*g = addr.As16()
 		return nil
@@ -72,6 +77,32 @@ func GIDIndex(index int) GIDChoice { return GIDChoice{index, true} }
 
 // Index is the index that [GIDIndex] was given, or false for the automatic choice.
 func (c GIDChoice) Index() (index int, explicit bool) { return c.index, c.explicit }
+
+// String is the index, or "auto".
+func (c GIDChoice) String() string {
+	if !c.explicit {
+		return "auto"
+	}
+	return strconv.Itoa(c.index)
+}
+
+// MarshalText is [GIDChoice.String], so that a [PathConfig] survives JSON. It never fails.
+func (c GIDChoice) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText reads an index from 0 to 255, or "auto" or nothing for the automatic choice.
+func (c *GIDChoice) UnmarshalText(text []byte) error {
+	word := strings.TrimSpace(string(text))
+	if word == "" || strings.EqualFold(word, "auto") {
+		*c = GIDChoice{}
+		return nil
+	}
+	index, err := strconv.ParseUint(word, 10, 8)
+	if err != nil {
+		return &Error{Verb: "decode GID choice", Err: invalidf("%.64q is neither auto nor an index from 0 to 255", word)}
+	}
+	*c = GIDIndex(int(index))
+	return nil
+}
 
 // GIDs lists the entries of a port's table that are in use (ibv_query_gid_table).
 // The table changes with the host's addresses, and may have holes.

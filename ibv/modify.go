@@ -66,8 +66,9 @@ const maxPSN = 1<<24 - 1
 
 // QPAttr holds a QP's attributes, in InfiniBand's own encodings (struct ibv_qp_attr).
 type QPAttr struct {
-	State           QPState
-	Access          Access
+	State  QPState
+	Access Access
+	// Port 0 is the port that the QP was created on.
 	Port, PKeyIndex int
 	QKey            uint32
 	// Address is the peer's port (ah_attr). If it names no local port, the QP's serves.
@@ -142,6 +143,9 @@ func (qp *QP) modify(attr QPAttr, mask QPMask) error {
 func (qp *QP) modifyFrom(attr QPAttr, mask QPMask, source *GIDEntry) error {
 	if err := qp.checkAttr(&attr, mask); err != nil {
 		return err
+	}
+	if mask&AttrPort != 0 && attr.Port == 0 {
+		attr.Port = qp.cfg.Path.Port
 	}
 	raw := cgo.QPAttr{
 		State: cgo.QPState(attr.State), AccessFlags: cgo.Access(attr.Access), Port: uint8(attr.Port),
@@ -218,8 +222,11 @@ func (qp *QP) apply(attr *cgo.QPAttr, mask QPMask) error {
 	if err := qp.ring.Modify(attr, uint32(mask)); err != nil {
 		return err
 	}
-	if mask&AttrPort != 0 {
-		qp.port.Store(uint32(attr.Port))
+	if mask&AttrPort != 0 && qp.port.Swap(uint32(attr.Port)) != uint32(attr.Port) {
+		qp.source = nil
+	}
+	if mask&AttrQKey != 0 {
+		qp.qkey = attr.QKey
 	}
 	if mask&AttrState != 0 {
 		qp.state = QPState(attr.State)

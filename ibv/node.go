@@ -48,6 +48,9 @@ type node struct {
 	children map[*node]struct{}
 }
 
+// String names the object as errors do.
+func (n *node) String() string { return n.name }
+
 // use keeps the object from closing until done.
 func (n *node) use() error {
 	n.dev.tree.Lock()

@@ -130,6 +130,7 @@ type QP struct {
 	control sync.Mutex
 	state   QPState // as last set; the adapter may have moved on to StateError
 	psn     uint32
+	qkey    uint32
 	source  *GIDEntry // as Endpoint gave it
 	groups  map[multicastGroup]struct{}
 }
@@ -290,7 +291,7 @@ func (qp *QP) refusedSizes(err error) error {
 	// libmthca refuses too much inline data with no errno, which reads as unsupported.
 	if errors.Is(err, syscall.EINVAL) || c.MaxInline > 0 && errors.Is(err, errors.ErrUnsupported) {
 		return &Error{Err: err, Hint: fmt.Sprintf(
-			"the adapter cannot make a %v QP with SendDepth %d, MaxSendSGE %d, MaxInline %d, RecvDepth %d and MaxRecvSGE %d: lower one",
+			"the adapter cannot make %v QPs with SendDepth %d, MaxSendSGE %d, MaxInline %d, RecvDepth %d and MaxRecvSGE %d: lower one",
 			c.Transport, c.SendDepth, c.MaxSendSGE, c.MaxInline, c.RecvDepth, c.MaxRecvSGE)}
 	}
 	return hinted(err, memlockHint(), syscall.ENOMEM)
@@ -447,5 +448,3 @@ func (qp *QP) DataPath() DataPath { return qp.cfg.SendCQ.DataPath() }
 // Handle is the struct ibv_qp, for C code, or nil if the driver created the QP
 // without libibverbs. It is valid until Close. C must not post to it or change its state.
 func (qp *QP) Handle() unsafe.Pointer { return qp.ring.Handle() }
-
-func (qp *QP) String() string { return qp.name }

@@ -116,12 +116,29 @@ func TestBufferRanges(t *testing.T) {
 }
 
 func TestGIDSpellings(t *testing.T) {
-	for _, text := range []string{"192.0.2.1", "::ffff:192.0.2.1", "0000:0000:0000:0000:0000:ffff:c000:0201", "00000000000000000000FFFFC0000201"} {
+	for _, text := range []string{" 192.0.2.1\n", "::ffff:192.0.2.1", "0000:0000:0000:0000:0000:ffff:c000:0201", "00000000000000000000FFFFC0000201"} {
 		var g GID
 		require.NoError(t, g.UnmarshalText([]byte(text)))
 		assert.Equal(t, "::ffff:192.0.2.1", g.String())
 	}
 	assert.ErrorIs(t, new(GID).UnmarshalText([]byte("c0000201")), os.ErrInvalid)
+}
+
+func TestGIDChoiceText(t *testing.T) {
+	for text, want := range map[string]GIDChoice{"": {}, "Auto": {}, "0": GIDIndex(0), " 255\n": GIDIndex(255)} {
+		got := GIDIndex(9)
+		require.NoError(t, got.UnmarshalText([]byte(text)))
+		assert.Equal(t, want, got)
+
+		raw, err := json.Marshal(PathConfig{GID: want})
+		require.NoError(t, err)
+		path := PathConfig{GID: GIDIndex(9)}
+		require.NoError(t, json.Unmarshal(raw, &path))
+		assert.Equal(t, want, path.GID)
+	}
+	for _, text := range []string{"256", "-1", "first"} {
+		assert.ErrorIs(t, new(GIDChoice).UnmarshalText([]byte(text)), os.ErrInvalid)
+	}
 }
 
 func TestGIDChoice(t *testing.T) {

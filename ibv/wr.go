@@ -85,7 +85,8 @@ type SendWR struct {
 	Window *MW
 }
 
-// Dest is the destination of a datagram.
+// Dest is the destination of a datagram. QPN and QKey are those of the peer's
+// [Endpoint]: a datagram with another key is dropped without a word.
 type Dest struct {
 	AH   *AH
 	QPN  uint32

@@ -21,6 +21,7 @@ package ibvsim
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -52,8 +53,9 @@ type Config struct {
 	// MTU is the port's. The default is 4096.
 	MTU ibv.MTU
 	// GIDs, if not nil, is the whole GID table. Index, GID and Type count, and
-	// the indices, from 0 to 255, may leave holes. By default an Ethernet port
-	// has a link-local address and one in 198.18.0.0/15.
+	// the indices, from 0 to 255, may leave holes. On Ethernet, no Type means
+	// RoCE v2. By default an Ethernet port has a link-local address and one in
+	// 198.18.0.0/15.
 	GIDs []ibv.GIDEntry
 	// NUMANode is the memory node that the adapter claims to be near.
 	NUMANode int
@@ -62,11 +64,13 @@ type Config struct {
 // Adapter is a simulated adapter. Its methods are safe for concurrent use.
 type Adapter struct{ control control }
 
-// New creates an adapter, which [ibv.Open] then finds under its name.
+// New creates an adapter, which [ibv.Open] then finds under its name. A bad
+// config gives an error that matches [os.ErrInvalid], and a host or a build
+// without libibverbs one that matches [ibv.ErrNoLibrary].
 func New(cfg Config) (*Adapter, error) {
 	model := Model(strings.ReplaceAll(strings.ToLower(string(cmp.Or(cfg.Model, MLX5))), "_", "-"))
 	if !slices.Contains(Models(), model) {
-		return nil, fmt.Errorf("ibvsim: there is no model %q, only %v", cfg.Model, Models())
+		return nil, fmt.Errorf("ibvsim: %w: there is no model %q, only %v", os.ErrInvalid, cfg.Model, Models())
 	}
 	c, err := start(model, cfg)
 	if err != nil {

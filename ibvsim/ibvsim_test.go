@@ -116,6 +116,9 @@ func TestConfigShowsInTheDevice(t *testing.T) {
 	assert.Equal(t, gids, must(dev.GIDs(1)))
 	assert.Equal(t, []uint16{0xffff}, must(dev.PKeys(1)))
 
+	dev = newEnd(t, newAdapter(t, ibvsim.Config{GIDs: []ibv.GIDEntry{{GID: gid("192.0.2.7")}}}).Name()).dev
+	assert.Equal(t, ibv.GIDRoCEv2, must(dev.SourceGID(ibv.PathConfig{})).Type)
+
 	port = must(newEnd(t, newAdapter(t, ibvsim.Config{LinkLayer: ibv.InfiniBand}).Name()).dev.Port(1))
 	assert.Equal(t, ibv.InfiniBand, port.LinkLayer)
 	assert.NotZero(t, port.LID)
@@ -135,6 +138,7 @@ func TestBadConfig(t *testing.T) {
 	} {
 		_, err := ibvsim.New(cfg)
 		assert.ErrorContains(t, err, want)
+		assert.ErrorIs(t, err, os.ErrInvalid)
 	}
 }
 

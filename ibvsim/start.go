@@ -4,6 +4,7 @@ package ibvsim
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/sim"
@@ -19,7 +20,7 @@ var mtus = map[ibv.MTU]sim.MTU{0: 0, ibv.MTU256: 1, ibv.MTU512: 2, ibv.MTU1024: 
 func start(model Model, cfg Config) (control, error) {
 	mtu, ok := mtus[cfg.MTU]
 	if !ok {
-		return nil, fmt.Errorf("MTU is %d, not 256, 512, 1024, 2048 or 4096", cfg.MTU)
+		return nil, fmt.Errorf("%w: MTU is %d, not 256, 512, 1024, 2048 or 4096", os.ErrInvalid, cfg.MTU)
 	}
 	config := sim.Config{LinkLayer: sim.LinkLayer(cfg.LinkLayer), MTU: mtu, NUMANode: cfg.NUMANode}
 	if cfg.GIDs != nil {
@@ -28,9 +29,9 @@ func start(model Model, cfg Config) (control, error) {
 	for _, e := range cfg.GIDs {
 		switch {
 		case e.Index < 0 || e.Index >= sim.GIDTableLen:
-			return nil, fmt.Errorf("GID index %d is not in 0 to %d", e.Index, sim.GIDTableLen-1)
+			return nil, fmt.Errorf("%w: GID index %d is not in 0 to %d", os.ErrInvalid, e.Index, sim.GIDTableLen-1)
 		case config.GIDs[e.Index] != sim.GIDEntry{}:
-			return nil, fmt.Errorf("GID index %d is given twice", e.Index)
+			return nil, fmt.Errorf("%w: GID index %d is given twice", os.ErrInvalid, e.Index)
 		}
 		config.GIDs[e.Index] = sim.GIDEntry{GID: sim.GID(e.GID), Type: sim.GIDType(e.Type)}
 	}

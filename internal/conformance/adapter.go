@@ -69,6 +69,12 @@ func adapterCases() []testCase {
 		test("out_of_memory", outOfMemory),
 		test("statuses", injectedStatuses),
 		test("failing_commands", failingCommands),
+		test("failing_close", failingClose),
+		test("open_when_killed", func(e *env) {
+			check(e.dev.Close())
+			e.adapter.Kill()
+			e.refused(errorOf(ibv.Open(e.Device, e.Options...)), ibv.ErrDeviceLost, "not come back")
+		}),
 		test("killed", func(e *env) { lostWhileIdle(e, kill) }),
 		test("removed", func(e *env) { lostWhileIdle(e, adapter.Remove) }),
 		test("killed_under_traffic", func(e *env) { lostUnderTraffic(e, kill) }),
@@ -135,7 +141,7 @@ func portDown(e *env) {
 		require.Equal(e, ibv.Event{Type: ibv.EventPortError - ibv.EventType(i%2), Port: 1}, must(sub.Next(e.soon())))
 	}
 	require.Equal(e, ibv.PortDown, e.port().State)
-	require.ErrorContains(e, idle.Connect(must(idle.Endpoint()), patient), "port 1 is down")
+	e.refused(idle.Connect(must(idle.Endpoint()), patient), syscall.ENETDOWN, "port 1 is down")
 	a.fails(ibv.SendWR{Op: ibv.OpWrite}, ibv.StatusRetryExceeded)
 	e.adapter.SetPort(true)
 	check(errors.Join(a.Reset(), b.Reset()))
@@ -226,6 +232,15 @@ func failingCommands(e *env) {
 		require.LessOrEqual(e, countDescriptors(), descriptors, "after command %d failed", n)
 	}
 	require.Greater(e, failures, 15)
+}
+
+// failingClose shows that a device which could not close is still of use.
+func failingClose(e *env) {
+	check(e.cq(ibv.CQConfig{}).Close())
+	mr := e.alloc(page)
+	e.adapter.FailCommand(1, syscall.EBUSY)
+	e.refused(e.dev.Close(), syscall.EBUSY, mr.String())
+	e.exercise(mr, mr.Bytes())
 }
 
 // lose has the case lose its device, and then shows that closing it releases

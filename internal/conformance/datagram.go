@@ -81,6 +81,12 @@ func wrongQKey(e *env) {
 	a.do(ibv.SendWR{Dest: wrong, Buf: a.buf(0, 1)})
 	a.do(ibv.SendWR{Buf: a.buf(0, 2)})
 	b.received(ibv.WC{ID: 1, Len: 2})
+
+	// An endpoint tells the key that is in force.
+	b.moveTo(ibv.StateReset)
+	check(b.Modify(ibv.QPAttr{State: ibv.StateInit, QKey: wrong.QKey}, ibv.AttrState|ibv.AttrPort|ibv.AttrPKeyIndex|ibv.AttrQKey))
+	require.Equal(e, wrong.QKey, must(b.Endpoint()).QKey)
+	require.Equal(e, b.Config().Path.Port, must(b.Query()).Port)
 }
 
 func badDatagrams(e *env) {

@@ -41,7 +41,8 @@ const (
 	GIDRoCEv2
 )
 
-// GIDEntry is a slot of a GID table. A zero GID is a hole.
+// GIDEntry is a slot of a GID table. A zero GID is a hole, and on Ethernet a zero
+// Type is RoCE v2.
 type GIDEntry struct {
 	GID  GID
 	Type GIDType
@@ -91,12 +92,16 @@ func (c *Config) complete(d *Device) error {
 	case c.GIDs == nil:
 		c.GIDs = d.defaultGIDs(c.LinkLayer)
 	}
+	c.GIDs = slices.Clone(c.GIDs)
 	for i, e := range c.GIDs {
-		if e.GID != (GID{}) && (e.Type > GIDRoCEv2 || (e.Type == GIDInfiniBand) != (c.LinkLayer == InfiniBand)) {
+		switch {
+		case e.GID == GID{}:
+		case e.Type > GIDRoCEv2, e.Type != GIDInfiniBand && c.LinkLayer == InfiniBand:
 			return fmt.Errorf("the type of GID %d does not suit a port on %v", i, c.LinkLayer)
+		case c.LinkLayer == Ethernet:
+			c.GIDs[i].Type = cmp.Or(e.Type, GIDRoCEv2)
 		}
 	}
-	c.GIDs = slices.Clone(c.GIDs)
 	return nil
 }
 

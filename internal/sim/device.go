@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -93,7 +94,7 @@ func NewDevice(model *Model, config Config, host func(*Device) Host) (*Control, 
 		ahs: numbers[AH]{first: 9, limit: limits.AHs}, keys: numbers[region]{first: 0x10, limit: limits.MRs},
 	}
 	if err := config.complete(d); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", os.ErrInvalid, err)
 	}
 	if d.Config = config; config.LinkLayer == InfiniBand {
 		d.LID = uint16(ManagerLID + 1 + n%(lastLID-ManagerLID))
