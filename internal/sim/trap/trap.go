@@ -64,8 +64,13 @@ func Next() (Store, bool) {
 	taken := dma.Addr(unsafe.Pointer(&log.taken))
 	n := taken.Load64()
 	entry := &log.entries[n%C.IBVSIM_TRAP_ENTRIES]
-	if dma.Addr(unsafe.Pointer(&entry.sequence)).Load64() != n+1 {
+	if dma.Addr(unsafe.Pointer(&log.claimed)).Load64() == n {
 		return Store{}, false
+	}
+	// A handler may have lost its CPU in the middle of this entry. Giving up would
+	// let a command overtake the later stores of other threads, which are complete.
+	for dma.Addr(unsafe.Pointer(&entry.sequence)).Load64() != n+1 {
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	s := Store{
 		ID: uint32(entry.id), Offset: int(entry.offset), Size: int(entry.size), Value: uint64(entry.value),
