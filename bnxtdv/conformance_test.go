@@ -75,7 +75,7 @@ func TestProviderConformance(t *testing.T) {
 			"work/mixed_RC", "work/mixed_UD", "work/mixed_inline_recv")
 		known(faults.Reset != nil, "after a reset", "bnxt_re_modify_qp rewinds only some indices",
 			"state/reset_and_reuse_RC", "state/reset_and_reuse_UD", "state/reset_spares_others", "state/drain_RC", "state/drain_UD",
-			"state/by_hand", "adapter/port_down")
+			"state/by_hand", "datagram/changed_QKey", "adapter/port_down")
 		conformance.Run(t, provider)
 	})
 }

@@ -176,22 +176,20 @@ func TestSendWithInvalidate(t *testing.T) {
 	require.Equal(t, []byte{2, 1, 2, 0, 4, 3, 2, 1, 31: 0}, r.trace(sim.TraceSend)[0].Data)
 }
 
-func TestDrainAfterOverrun(t *testing.T) {
+// An overrun CQ gets no terminal CQE, and its requests must come back all the same.
+func TestFlushAfterOverrun(t *testing.T) {
 	r := newRig(t, "bnxt-p5")
 	c := r.qp(ibv.QPConfig{SendCQ: r.cq(1)})
 	c.exchange(40)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	drained := make(chan error, 1)
-	go func() { drained <- c.Drain(ctx) }()
 	total := 0
-	for wcs := make([]ibv.WC, 8); len(drained) == 0; time.Sleep(time.Millisecond) {
+	for wcs, deadline := make([]ibv.WC, 8), time.Now().Add(time.Minute); total < 80; time.Sleep(time.Millisecond) {
 		n, err := r.first.Poll(wcs)
 		if total += n; err != nil {
 			require.ErrorIs(t, err, ibv.ErrOverrun)
+			require.ErrorIs(t, c.Drain(t.Context()), ibv.ErrOverrun)
 		}
+		require.True(t, time.Now().Before(deadline), "only %d came back", total)
 	}
-	require.NoError(t, <-drained)
 	require.Equal(t, 80, total)
 }
 

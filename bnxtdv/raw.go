@@ -41,26 +41,9 @@ const (
 	rocePort      = 4791
 )
 
-// Network is the kind of network header on a RoCE frame.
-type Network uint8
-
-// The kinds of network header.
-const (
-	RoCEv1 Network = iota + 1
-	RoCEv2IPv4
-	RoCEv2IPv6
-)
-
-func (n Network) String() string {
-	if names := [...]string{RoCEv1: "RoCE v1", RoCEv2IPv4: "RoCE v2 over IPv4", RoCEv2IPv6: "RoCE v2 over IPv6"}; n != 0 && int(n) < len(names) {
-		return names[n]
-	}
-	return fmt.Sprintf("Network(%d)", uint8(n))
-}
-
 // Frame says where the parts of a RoCE datagram lie in a raw Ethernet frame.
 type Frame struct {
-	Network Network
+	Network ibv.Network
 	// Loopback reports that the adapter sent the frame to itself.
 	Loopback bool
 	// HeaderOffset and HeaderLen give the GRH or IP header. In a UD receive it
@@ -84,11 +67,11 @@ func ParseFrame(cqe, frame []byte, local net.HardwareAddr) (Frame, error) {
 	if f.Loopback = !bytes.HasPrefix(frame, local) && isRoCE(frame[min(loopbackPrefix, len(frame)):]); f.Loopback {
 		f.HeaderOffset += loopbackPrefix
 	}
-	if f.Network == RoCEv2IPv4 {
+	if f.Network == ibv.NetworkIPv4 {
 		f.HeaderLen = ipv4Size
 	}
 	f.PayloadOffset = f.HeaderOffset + f.HeaderLen + transportSize
-	if f.Network != RoCEv1 {
+	if f.Network != ibv.NetworkRoCEv1 {
 		f.PayloadOffset += udpSize
 	}
 	if len(frame) < f.PayloadOffset {
@@ -103,21 +86,21 @@ func readEntry(raw []byte) (e entry, ok bool) {
 	return e, len(raw) == entrySize
 }
 
-var datagramNetworks = [4]Network{0: RoCEv1, 2: RoCEv2IPv4, 3: RoCEv2IPv6}
+var datagramNetworks = [4]ibv.Network{0: ibv.NetworkRoCEv1, 2: ibv.NetworkIPv4, 3: ibv.NetworkIPv6}
 
 // network classifies the packet of a UD or raw CQE, or gives 0.
-func (e *entry) network() Network {
+func (e *entry) network() ibv.Network {
 	switch body := (*rawBody)(unsafe.Pointer(e)); {
 	case e.control.kind() == typeUD:
 		return datagramNetworks[e.control>>networkShift&3]
 	case e.control.kind() != typeRaw || body.flags&rawProtocol != rawProtocolRoCE:
 		return 0
 	case body.flags2&rawChecksummed != rawChecksummed:
-		return RoCEv1
+		return ibv.NetworkRoCEv1
 	case body.flags2&rawIPv6 != 0:
-		return RoCEv2IPv6
+		return ibv.NetworkIPv6
 	}
-	return RoCEv2IPv4
+	return ibv.NetworkIPv4
 }
 
 func isRoCE(frame []byte) bool {

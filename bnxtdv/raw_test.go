@@ -29,13 +29,13 @@ func TestParseFrame(t *testing.T) {
 		flags2          uint16
 		etherType       string
 		portAt          int
-		network         Network
+		network         ibv.Network
 		header, payload int
 	}{
-		{0x000, "8915", 0, RoCEv1, 40, 74},
-		{0x101, "8915", 0, RoCEv1, 40, 74},
-		{0x003, "0800", 36, RoCEv2IPv4, 20, 62},
-		{0x103, "86dd", 56, RoCEv2IPv6, 40, 82},
+		{0x000, "8915", 0, ibv.NetworkRoCEv1, 40, 74},
+		{0x101, "8915", 0, ibv.NetworkRoCEv1, 40, 74},
+		{0x003, "0800", 36, ibv.NetworkIPv4, 20, 62},
+		{0x103, "86dd", 56, ibv.NetworkIPv6, 40, 82},
 	} {
 		frame := make([]byte, 100)
 		copy(frame[test.portAt:], unhex("12b7"))

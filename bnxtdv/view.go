@@ -192,7 +192,7 @@ func (c *CQE) Raw() []byte { return c.entry.Raw }
 
 // Network is the header that a received datagram had. It is 0 for any other
 // completion, and where Raw is nil.
-func (c *CQE) Network() Network {
+func (c *CQE) Network() ibv.Network {
 	if c.entry.Raw == nil || c.Status() != ibv.StatusSuccess {
 		return 0
 	}

@@ -27,13 +27,13 @@ func TestViewStepsThroughEveryKind(t *testing.T) {
 	type step struct {
 		id       uint64
 		len, imm uint32
-		network  bnxtdv.Network
+		network  ibv.Network
 		cqe      int
 		failed   bool
 	}
 	view := must(bnxtdv.NewView(r.first))
 	for _, want := range []step{
-		{1, 9, 0x55, 0, 0, false}, {2, 49, 0, bnxtdv.RoCEv2IPv6, 1, false},
+		{1, 9, 0x55, 0, 0, false}, {2, 49, 0, ibv.NetworkIPv6, 1, false},
 		{4, 8, 0, 0, 2, false}, {5, 8, 0, 0, 3, false}, {6, 8, 0, 0, 3, false},
 		{7, 8, 0, 0, -1, true}, {3, 0, 0, 0, -1, true},
 	} {

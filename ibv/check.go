@@ -113,7 +113,7 @@ func (qp *QP) checkKeyOp(wr *SendWR) error {
 // checkRecvs counts the leading requests that are valid.
 func (q *workQueue) checkRecvs(wrs []RecvWR) (int, error) {
 	for i := range wrs {
-		if wr := &wrs[i]; len(wr.More) != 0 || !wr.Buf.inside().Ordinary(q.Domain) {
+		if wr := &wrs[i]; len(wr.More) != 0 || !wr.Buf.inside().Ordinary(q.Domain) || q.pointers && wr.Buf.inside().Region().ReadOnly {
 			if _, err := q.checkList(wr.Buf, wr.More, false, q.pointers); err != nil {
 				return i, err
 			}
@@ -144,6 +144,9 @@ func (q *workQueue) checkList(first Buffer, more []Buffer, inline, pointers bool
 			case pointers && b.Region().Domain.Load()&driver.Opaque != 0:
 				return 0, fmt.Errorf("%w: with InlineRecv it can be neither foreign nor have an IOVA", ErrBadBuffer)
 			}
+		}
+		if pointers && b.Region().ReadOnly {
+			return 0, fmt.Errorf("%w: with InlineRecv it cannot be read-only", ErrBadBuffer)
 		}
 		count++
 		if length += b.Len(); length > driver.MaxMessage {

@@ -33,8 +33,8 @@ type drainWatch struct {
 // buffers. Another goroutine must be polling the QP's CQs meanwhile.
 //
 // Posts fail from the call on, until [QP.Reset]. Drain returns ctx.Err() when
-// ctx ends, and can be called again. If a CQ has overrun, the rest will never
-// come, and it gives [ErrOverrun].
+// ctx ends, and can be called again. If a CQ has overrun, completions have been
+// lost: it stops the QP and gives [ErrOverrun].
 func (qp *QP) Drain(ctx context.Context) error {
 	qp.shutGates(gateDrained)
 	life, idle, err := qp.stop(0)
@@ -59,13 +59,11 @@ func (qp *QP) Drain(ctx context.Context) error {
 		if qp.sq.Gate.Load()&gateClosed != 0 {
 			return qp.fail("drain", errClosed)
 		}
+		if !lost && slices.ContainsFunc(cqs, func(cq *CQ) bool { return cq.flags.Load()&cqOverrun != 0 }) {
+			return qp.fail("drain", ErrOverrun)
+		}
 		if done {
 			return nil
-		}
-		for i, cq := range cqs {
-			if !lost && !watches[i].done.Load() && cq.flags.Load()&cqOverrun != 0 {
-				return qp.fail("drain", ErrOverrun)
-			}
 		}
 		select {
 		case <-ctx.Done():

@@ -18,6 +18,20 @@ type GRH struct {
 	UDP bool
 }
 
+// Network is the kind of header in front of a RoCE datagram, as an adapter reports it.
+type Network uint8
+
+// The kinds of header. The last two are RoCE v2.
+const (
+	NetworkRoCEv1 Network = iota + 1
+	NetworkIPv4
+	NetworkIPv6
+)
+
+var networkNames = []string{NetworkRoCEv1: "RoCE v1", NetworkIPv4: "RoCE v2 over IPv4", NetworkIPv6: "RoCE v2 over IPv6"}
+
+func (n Network) String() string { return enumName(n, networkNames) }
+
 const (
 	ipv4HeaderSize = 20
 	ipv4FirstByte  = 0x45 // version 4, no options

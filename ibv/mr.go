@@ -209,6 +209,7 @@ func refusedMemory(err error, size int) error {
 
 func (mr *MR) publish(verbs *cgo.MR, mem []byte, iova, size uint64) {
 	r := &driver.Region{LKey: verbs.LKey(), RKey: verbs.RKey(), IOVA: iova, Size: size, Mem: mem, Verbs: unsafe.Pointer(verbs)}
+	r.ReadOnly = mr.cfg.ReadOnly
 	if mem != nil && iova == uint64(addressOfBytes(mem)) {
 		r.Domain.Store(mr.pd.tag)
 	} else {

@@ -109,7 +109,7 @@ func (qp *QP) postRest(wrs []SendWR, admitted int) (posted int, err error) {
 		n, refusal := qp.ring.PostSend(batch[:admitted])
 		posted += n
 		if last := &batch[admitted-1]; n == admitted && last.Op == OpBind {
-			last.Window.key.Store(last.Key)
+			last.Window.posted(qp, last.Key)
 		}
 		if refusal != nil {
 			err = qp.sq.Owner.Refused(admitted-n, refusal)

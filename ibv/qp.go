@@ -48,9 +48,9 @@ type QPConfig struct {
 	MaxInline int
 	// InlineRecv lets an adapter that can do so deliver small messages and read
 	// results inside their completions, which saves it a bus write; the poller
-	// copies them out. Such buffers then cannot be foreign or have an IOVA, and a
-	// mapping must stay until they have been polled or the QP has closed, even if
-	// its region closes first. With an SRQ, the SRQ's setting holds.
+	// copies them out. Such buffers then cannot be foreign, read-only or have an
+	// IOVA, and a mapping must stay until they have been polled or the QP has closed,
+	// even if its region closes first. With an SRQ, the SRQ's setting holds.
 	InlineRecv bool
 
 	// Path gives the port, and how [QP.Connect] reaches the peer.

@@ -275,12 +275,12 @@ func TestViewRefusals(t *testing.T) {
 
 func TestRoCEHeader(t *testing.T) {
 	r := newRig(t, setup{sim: sim.Config{LinkLayer: sim.Ethernet}, qp: ibv.QPConfig{Transport: ibv.UD}})
-	view, seen := must(mlx5dv.NewView(r.cq)), map[mlx5dv.Header]bool{}
+	view, seen := must(mlx5dv.NewView(r.cq)), map[ibv.Network]bool{}
 	for _, gid := range must(r.dev.GIDs(1)) {
-		want := mlx5dv.HeaderGRH
+		want := ibv.NetworkRoCEv1
 		if gid.Type == ibv.GIDRoCEv2 {
-			if want = mlx5dv.HeaderIPv6; gid.GID[10] == 0xff {
-				want = mlx5dv.HeaderIPv4
+			if want = ibv.NetworkIPv6; gid.GID[10] == 0xff {
+				want = ibv.NetworkIPv4
 			}
 		}
 		ah := must(r.pd.CreateAH(ibv.Address{GID: gid.GID, Path: ibv.PathConfig{GID: ibv.GIDIndex(gid.Index)}}))
@@ -288,7 +288,7 @@ func TestRoCEHeader(t *testing.T) {
 		r.post(r.a, ibv.SendWR{Flags: ibv.SendUnsignalled, Dest: ibv.Dest{AH: ah, QPN: r.b.Num(), QKey: ibv.DefaultQKey}})
 		r.adapter.Step()
 		for c := range view.All() {
-			seen[want] = assert.Equal(t, want, c.Header())
+			seen[want] = assert.Equal(t, want, c.Network())
 		}
 	}
 	assert.Len(t, seen, 3)

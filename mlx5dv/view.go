@@ -142,22 +142,14 @@ func (c *CQE) WC() ibv.WC {
 // loss, or set aside by a resize or by the reset or close of a QP.
 func (c *CQE) Raw() []byte { return c.entry.Raw }
 
-// Header is the kind of network header in front of a RoCE datagram.
-type Header uint8
+var networks = [headerMask + 1]ibv.Network{ibv.NetworkRoCEv1, ibv.NetworkIPv6, ibv.NetworkIPv4}
 
-// The headers.
-const (
-	HeaderGRH  Header = iota // RoCE v1
-	HeaderIPv6               // RoCE v2
-	HeaderIPv4               // RoCE v2
-)
-
-// Header is the network header of a datagram that a RoCE port received. The
-// adapter reports it in place of the service level, so it means nothing on
-// InfiniBand or for any other completion.
-func (c *CQE) Header() Header {
-	if c.entry.Lazy {
-		return HeaderGRH
+// Network is the header that a received datagram had, or 0 for any other
+// completion. The adapter reports it in place of the service level, so it means
+// nothing on InfiniBand.
+func (c *CQE) Network() ibv.Network {
+	if c.Flags()&ibv.WCGRH == 0 {
+		return 0
 	}
-	return Header(c.entry.WC.SL & headerMask)
+	return networks[c.entry.WC.SL&headerMask]
 }

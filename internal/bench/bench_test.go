@@ -257,9 +257,12 @@ func TestRounds(t *testing.T) {
 					for _, o := range ops {
 						require.Zero(t, testing.AllocsPerRun(2, func() { o.round(r, s) }), o)
 					}
-					before := runtime.NumCgoCall()
-					opSend16.round(r, s)
-					calls := int(runtime.NumCgoCall() - before)
+					calls := math.MaxInt // the least, for the count includes other goroutines' calls
+					for range 5 {
+						before := runtime.NumCgoCall()
+						opSend16.round(r, s)
+						calls = min(calls, int(runtime.NumCgoCall()-before))
+					}
 					switch p {
 					case pathCgo, pathBare:
 						require.Equal(t, depth+depth/batchSize+2*depth, calls)

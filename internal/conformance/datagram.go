@@ -15,6 +15,7 @@ func datagramCases() []testCase {
 		test("reply", reply),
 		test("many_peers", manyPeers),
 		test("wrong_QKey", wrongQKey),
+		test("changed_QKey", changedQKey),
 		test("bad_requests", badDatagrams),
 		test("multicast", multicast, Multicast),
 	}
@@ -81,11 +82,15 @@ func wrongQKey(e *env) {
 	a.do(ibv.SendWR{Dest: wrong, Buf: a.buf(0, 1)})
 	a.do(ibv.SendWR{Buf: a.buf(0, 2)})
 	b.received(ibv.WC{ID: 1, Len: 2})
+}
 
-	// An endpoint tells the key that is in force.
+// changedQKey shows that an endpoint tells the key that is in force.
+func changedQKey(e *env) {
+	const key = 0x1234
+	b := e.side(datagrams)
 	b.moveTo(ibv.StateReset)
-	check(b.Modify(ibv.QPAttr{State: ibv.StateInit, QKey: wrong.QKey}, ibv.AttrState|ibv.AttrPort|ibv.AttrPKeyIndex|ibv.AttrQKey))
-	require.Equal(e, wrong.QKey, must(b.Endpoint()).QKey)
+	check(b.Modify(ibv.QPAttr{State: ibv.StateInit, QKey: key}, ibv.AttrState|ibv.AttrPort|ibv.AttrPKeyIndex|ibv.AttrQKey))
+	require.EqualValues(e, key, must(b.Endpoint()).QKey)
 	require.Equal(e, b.Config().Path.Port, must(b.Query()).Port)
 }
 

@@ -192,6 +192,14 @@ func readOnlyMapping(e *env) {
 	a.do(ibv.SendWR{Op: ibv.OpRead, Buf: a.buf(0, page), Remote: mr.Remote()})
 	e.holds(a.mr.Bytes(), mem)
 	e.holds(b.mr.Bytes(), mem)
+
+	// The adapter would not look at the key, and the poller would crash.
+	a, b = e.pair(ibv.QPConfig{InlineRecv: true, MaxRecvSGE: 2})
+	buf := mr.Slice(0, 8)
+	e.refused(a.Recv(1, buf), ibv.ErrBadBuffer, "read-only")
+	e.refused(errorOf(a.PostRecv([]ibv.RecvWR{{Buf: a.buf(0, 1), More: []ibv.Buffer{buf}}})), ibv.ErrBadBuffer, "read-only")
+	e.refused(errorOf(a.PostSend([]ibv.SendWR{{Op: ibv.OpRead, Buf: buf, Remote: b.mr.Remote()}})), ibv.ErrBadBuffer, "read-only")
+	a.do(ibv.SendWR{Op: ibv.OpWrite, Buf: buf, Remote: b.mr.Remote()})
 }
 
 func foreign(e *env) {

@@ -23,6 +23,8 @@ type Region struct {
 	Size       uint64         // in bytes
 	Mem        []byte         // nil for memory that the CPU must not touch
 	Verbs      unsafe.Pointer // struct ibv_mr, or *cgo.MR
+	// ReadOnly regions may not be written, by the adapter or in its place.
+	ReadOnly bool
 	// OutOfRange marks the stand-in that a bad range refers to. Its Domain is 0.
 	OutOfRange bool
 }
