@@ -173,7 +173,7 @@ func (g *geometry) recvShape(depth, sges uint32) (recvShape, error) {
 func (g *geometry) srqEntries(depth uint32) (uint32, error) {
 	entries := powerOfTwo(depth + 1)
 	if entries > g.maxSRQWRs {
-		return 0, fmt.Errorf("Depth is %d, and the direct path allows %d: %w",
+		return 0, fmt.Errorf("SRQConfig.Depth is %d, and the direct path allows %d: %w",
 			depth, powerOfTwo(g.maxSRQWRs+1)/2-1, ibv.ErrLimit)
 	}
 	return entries, nil

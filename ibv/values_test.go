@@ -125,7 +125,7 @@ func TestGIDSpellings(t *testing.T) {
 }
 
 func TestGIDChoiceText(t *testing.T) {
-	for text, want := range map[string]GIDChoice{"": {}, "Auto": {}, "0": GIDIndex(0), " 255\n": GIDIndex(255)} {
+	for text, want := range map[string]GIDChoice{"": {}, "Auto": {}, "0": GIDIndex(0), "\t255\n": GIDIndex(255)} {
 		got := GIDIndex(9)
 		require.NoError(t, got.UnmarshalText([]byte(text)))
 		assert.Equal(t, want, got)

@@ -113,7 +113,7 @@ func TestSimulatedDeviceLoss(t *testing.T) {
 		_, err := a.Write([]byte("arrived"))
 		require.NoError(t, err)
 		eventually(t, "the bytes arrive", func() bool { f, _ := b.snapshot(); return f.received > 0 })
-		adapter.Remove()
+		require.NoError(t, adapter.Remove())
 		got, err := io.ReadAll(b)
 		require.Equal(t, "arrived", string(got))
 		require.ErrorIs(t, err, ibv.ErrDeviceLost)

@@ -180,7 +180,7 @@ func TestGuestEventsCarryUserHandles(t *testing.T) {
 
 	got, err := channel.Next()
 	require.NoError(t, err)
-	assert.EqualValues(t, user, got)
+	assert.EqualValues(t, uint64(user), got)
 	event, err := f.events.Next()
 	require.NoError(t, err)
 	assert.Equal(t, AsyncEvent{Element: user, Type: eventCQError}, event)
