@@ -118,10 +118,8 @@ func (q *queue) upTo(index uint16) uint32 {
 
 // through counts the variable WQEs up to and including the one at a slot, or gives 0.
 func (q *sendQueue) through(slot uint16) uint32 {
-	for i := range q.outstanding() {
-		if *q.startOf(q.tail + i) == slot {
-			return i + 1
-		}
+	if seq, ok := q.requests.Marked(slot); ok {
+		return seq - q.tail + 1
 	}
 	return 0
 }
@@ -153,7 +151,7 @@ func (c *cq) decodeRequest(e *entry, wcs []ibv.WC) (n int, done bool, err error)
 		return 0, true, nil // the flush reports these
 	}
 	count := q.upTo(body.sendIndex)
-	if code != 0 && q.starts != nil {
+	if code != 0 && q.variable {
 		count = q.through(body.sendIndex)
 	}
 	if count-1 >= q.outstanding() {

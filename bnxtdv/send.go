@@ -33,9 +33,8 @@ type sendQueue struct {
 	psn, mtuShift uint32
 	msn, msnMask  uint32
 
-	// starts has the first slot of each variable WQE, by its request's number.
-	starts    *uint16
-	startMask uint32
+	// variable WQEs have their first slot as their request's mark.
+	variable bool
 
 	datagram, stalls bool
 	sent             uint32 // since the last cure for a stall
@@ -48,15 +47,10 @@ func (q *sendQueue) shape(g *geometry, s sendShape, cfg direct.QPConfig) {
 		q.table = unsafe.Pointer(&q.mem[s.slots*slotSize])
 	}
 	if g.variable {
-		size := powerOfTwo(uint32(cfg.SendDepth))
-		q.wrap, q.stride, q.starts, q.startMask = s.slots-1, 0, &make([]uint16, size)[0], size-1
+		q.wrap, q.stride, q.variable = s.slots-1, 0, true
 	}
 	q.datagram = cfg.Transport == driver.UD
 	q.stalls = q.datagram && g.generation == p4
-}
-
-func (q *sendQueue) startOf(seq uint32) *uint16 {
-	return (*uint16)(unsafe.Add(unsafe.Pointer(q.starts), uintptr(seq&q.startMask)*unsafe.Sizeof(*q.starts)))
 }
 
 // at gives slot i of the next WQE.
@@ -81,8 +75,8 @@ func (q *sendQueue) finish(seq uint32, cmd command, length uint32) {
 		*(*uint64)(unsafe.Add(q.table, uintptr(q.msn)*unsafe.Sizeof(word))) = word
 		q.msn = (q.msn + 1) & q.msnMask
 	}
-	if q.starts != nil {
-		*q.startOf(seq) = uint16(slot)
+	if q.variable {
+		q.requests.Mark(seq, uint16(slot))
 	}
 	if slot += max(cmd.slots(), q.stride); slot >= q.slots {
 		slot -= q.slots
@@ -121,7 +115,7 @@ func (qp *qp) Send(id uint64, b driver.Buffer) error {
 
 func (qp *qp) PostSend(wrs []ibv.SendWR) (n int, err error) {
 	q := &qp.sq
-	for ; n < len(wrs); n++ {
+	for n = q.putPlain(wrs); n < len(wrs); n++ {
 		wr := &wrs[n]
 		if int(wr.Op) >= len(wqeTypes) {
 			err = fmt.Errorf("the adapter offers a process no %v: %w", wr.Op, errors.ErrUnsupported)
@@ -152,6 +146,30 @@ func (qp *qp) PostSend(wrs []ibv.SendWR) (n int, err error) {
 		qp.avertStall(uint32(n))
 	}
 	return n, err
+}
+
+// putPlain writes the leading sends and writes of one buffer, and counts them.
+func (q *sendQueue) putPlain(wrs []ibv.SendWR) int {
+	if q.datagram {
+		return 0
+	}
+	for n := range wrs {
+		wr := &wrs[n]
+		b := direct.Inside(wr.Buf)
+		if wr.Op != ibv.OpSend && wr.Op != ibv.OpWrite || wr.Flags&ibv.SendInline != 0 || len(wr.More) != 0 || b.Len() == 0 {
+			return n
+		}
+		cmd, x := wqeSend|oneSegment<<wqeSizeShift|wqeFlags[wr.Flags%sendFlagSets], extension{}
+		if wr.Op == ibv.OpWrite {
+			cmd, x = cmd|wqeWrite, extension{wr.Remote.Addr, uint64(wr.Remote.Key)}
+		}
+		addr, length, lkey := b.Segment()
+		*(*header)(q.at(0)) = header{command: cmd, operand: uint64(length)}
+		*(*extension)(q.at(1)) = x
+		*(*segment)(q.at(headerSlots)) = segment{addr, lkey, length}
+		q.finish(q.head+uint32(n), cmd, length)
+	}
+	return len(wrs)
 }
 
 func (q *sendQueue) putOperands(h *header, x *extension, wr *ibv.SendWR) {

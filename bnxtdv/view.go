@@ -2,11 +2,11 @@ package bnxtdv
 
 import (
 	"iter"
+	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/mmio"
-	"github.com/goibv/goibv/internal/uverbs"
 )
 
 // View reads a CQ's completions where the adapter wrote them. It serves one
@@ -46,21 +46,20 @@ func (v *View) All() iter.Seq[*CQE] {
 func (v *View) each(yield func(*CQE) bool) {
 	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {
 		defer v.leave()
-		for v.next() && direct.Yield(&v.view, &v.cqe, yield) {
-			v.release()
+		for (v.hold() || v.next()) && direct.Yield(&v.view, &v.cqe, yield) {
+			if v.held {
+				v.held = false
+				v.cq.consume()
+			}
 		}
 	}
 }
 
-func (v *View) release() {
+func (v *View) leave() {
 	if v.held {
 		v.held = false
 		v.cq.consume()
 	}
-}
-
-func (v *View) leave() {
-	v.release()
 	v.view.Leave()
 }
 
@@ -82,10 +81,10 @@ func (v *View) next() bool {
 				return false
 			}
 			out.Raw = nil
-		} else if mmio.AfterOwner(); v.hold(e, word) {
+		} else if mmio.AfterOwner(); v.hold() {
 			return true
 		} else {
-			v.copied, out.Raw = *e, uverbs.Bytes(&v.copied)
+			v.copied, out.Raw = *e, unsafe.Pointer(&v.copied)
 			n, err = c.decode(e, v.decoded[:])
 		}
 		if n > 0 || err != nil {
@@ -97,10 +96,12 @@ func (v *View) next() bool {
 }
 
 // hold takes a CQE that is the success of one request, and leaves it in the ring.
-func (v *View) hold(e *entry, word control) bool {
+func (v *View) hold() bool {
 	c, out := v.cq, &v.cqe.entry
+	e, word := c.peek()
+	mmio.AfterOwner()
 	var q *queue
-	switch word & (controlType | controlStatus | fromSRQ | withWrite) {
+	switch word & (controlPhase | controlType | controlStatus | fromSRQ | withWrite) {
 	case plainRecvRC, control(typeUD) << controlTypeShift:
 		if q = &c.find(e.receive().qp).rq.queue; !q.ready(c) || e.tag&tagIndex != q.index {
 			return false
@@ -116,9 +117,8 @@ func (v *View) hold(e *entry, word control) bool {
 		return false
 	}
 	slot := q.retire()
-	out.WC = ibv.WC{}
-	out.WC.ID, out.WC.QP, out.WC.Len, out.WC.Op = slot.ID, q.owner, slot.Len, ibv.Op(slot.Op)
-	out.Raw, v.held = uverbs.Bytes(e), true
+	direct.Succeed(&out.WC, q.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
+	out.Raw, v.held = unsafe.Pointer(e), true
 	return true
 }
 
@@ -129,7 +129,7 @@ func (v *View) Err() error { return v.view.Err() }
 // [ibv.WC], and decode only what is asked for.
 type CQE struct{ entry direct.Entry }
 
-func (c *CQE) raw() *entry { return pointerAt[entry](c.entry.Raw, 0) }
+func (c *CQE) raw() *entry { return (*entry)(c.entry.Raw) }
 
 // ID is the request's.
 func (c *CQE) ID() uint64 { return c.entry.WC.ID }
@@ -188,7 +188,7 @@ func (c *CQE) WC() ibv.WC {
 // Raw is the adapter's CQE, for [DumpCQE], which several sends may share. Do not
 // write to it. It is nil for a completion that has none: one that was flushed,
 // injected, or set aside by a resize or by the reset or close of a QP.
-func (c *CQE) Raw() []byte { return c.entry.Raw }
+func (c *CQE) Raw() []byte { return c.entry.Bytes(entrySize) }
 
 // Network is the header that a received datagram had. It is 0 for any other
 // completion, and where Raw is nil.

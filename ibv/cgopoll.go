@@ -2,6 +2,7 @@ package ibv
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"unsafe"
 
@@ -40,6 +41,7 @@ type cgoCQ struct {
 	libverbs.CQ
 	stamp  cgo.Timestamp
 	qps    driver.Table[cgoQP]
+	last   *cgoQP // of the latest completion, or nil if there are timestamps
 	raw    []cgo.WC
 	stamps []uint64
 	fixed  error // why it cannot be resized, or nil
@@ -99,7 +101,11 @@ func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
 		if err != nil {
 			err = badCompletion("the provider could not read it")
 		}
-		for i := range raw[:got] {
+		for i := 0; i < got; i++ {
+			plain := cq.translatePlain(wcs[n:], raw[i:got])
+			if n, i = n+plain, i+plain; i == got {
+				break
+			}
 			if ok, bad := cq.translate(&wcs[n], &raw[i]); ok {
 				wcs[n].Timestamp = cq.stamps[i]
 				n++
@@ -113,11 +119,46 @@ func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
 	}
 }
 
+// translatePlain translates the leading successes that carry nothing but a
+// length, and are of the QP of the latest completion.
+func (cq *cgoCQ) translatePlain(wcs []WC, raw []cgo.WC) int {
+	qp := cq.last
+	if qp == nil {
+		return 0
+	}
+	wcs = wcs[:len(raw)]
+	for i := range raw {
+		r := &raw[i]
+		if r.QPNum != qp.num || r.Status != 0 {
+			return i
+		}
+		switch seq := uint32(r.ID); r.ID&^math.MaxUint32 ^ qp.generation {
+		case idSend:
+			if !qp.sends.Outstanding(seq) {
+				return i
+			}
+			slot := qp.sends.Retire(seq)
+			driver.Succeed(unsafe.Pointer(&wcs[i]), unsafe.Pointer(qp.owner), slot.ID, slot.Op, slot.Len)
+		case idRecv:
+			if r.Flags != 0 || r.Opcode != cgo.WCRecv || qp.datagram || !qp.recvs.Outstanding(seq) {
+				return i
+			}
+			driver.Succeed(unsafe.Pointer(&wcs[i]), unsafe.Pointer(qp.owner), qp.recvs.Retire(seq).ID, uint8(OpRecv), r.ByteLen)
+		default:
+			return i
+		}
+	}
+	return len(raw)
+}
+
 // translate fills in wc, unless raw is from before its QP was reset, or makes no sense.
 func (cq *cgoCQ) translate(wc *WC, raw *cgo.WC) (bool, error) {
 	qp := cq.qps.Find(raw.QPNum)
 	if qp == nil {
 		return false, badCompletion("unknown QP %#x", raw.QPNum)
+	}
+	if cq.stamp == 0 {
+		cq.last = qp
 	}
 	seq, queue := uint32(raw.ID), raw.ID&idQueue
 	slot, known := driver.Slot{Op: uint8(OpRecv)}, false

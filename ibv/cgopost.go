@@ -47,10 +47,10 @@ type batch[WR any] struct {
 	sges segments
 }
 
-// reset makes room for n requests, whose fields keep their last values.
+// reset makes room for n requests, whose fields keep their last values, and for a segment each.
 func (b *batch[WR]) reset(n int) []WR {
 	if n > len(b.wrs) {
-		b.wrs = make([]WR, n)
+		b.wrs, b.sges = make([]WR, n), make(segments, n)
 	}
 	b.sges = b.sges[:0]
 	return b.wrs[:n]
@@ -62,6 +62,7 @@ type cgoQP struct {
 	sendCQ, recvCQ *cgoCQ
 	srq            *cgoSRQ
 	sends, recvs   *driver.Queue
+	num            uint32
 	datagram       bool
 	generation     uint64
 	faults         *libverbs.Faults // or nil
@@ -78,13 +79,15 @@ func (d cgoDevice) CreateQP(cfg seamConfig) (seamQP, error) {
 		return nil, err
 	}
 	qp := &cgoQP{
-		QP: verbs, owner: cfg.Blank.QP, sendCQ: cfg.SendCQ.(*cgoCQ), recvCQ: cfg.RecvCQ.(*cgoCQ),
+		QP: verbs, num: verbs.Num(), owner: cfg.Blank.QP, sendCQ: cfg.SendCQ.(*cgoCQ), recvCQ: cfg.RecvCQ.(*cgoCQ),
 		sends: cfg.Sends, recvs: cfg.Recvs, datagram: cfg.Transport == driver.UD, handles: &cfg.Blank.QP.pd.handles,
 	}
 	qp.srq, _ = cfg.SRQ.(*cgoSRQ)
 	if d.faults != (libverbs.Faults{}) {
 		qp.faults = &d.faults
 	}
+	qp.send.reset(1)
+	qp.recv.reset(1)
 	qp.Rewind()
 	return qp, nil
 }
@@ -97,6 +100,7 @@ func (qp *cgoQP) Attach() {
 func (qp *cgoQP) Detach() {
 	qp.sendCQ.qps.Delete(qp.owner.num)
 	qp.recvCQ.qps.Delete(qp.owner.num)
+	qp.sendCQ.last, qp.recvCQ.last = nil, nil
 }
 
 func (qp *cgoQP) Modify(attr *cgo.QPAttr, mask uint32) error {
@@ -112,13 +116,12 @@ func (qp *cgoQP) Send(id uint64, b driver.Buffer) error {
 	if !qp.sends.Takes(b) || qp.sends.Full() {
 		return qp.sends.Owner.Detour(id, b)
 	}
-	qp.sends.Push(driver.SendSlot(id, b))
-	addr, length, lkey := b.Segment()
-	wrs := qp.send.reset(1)
+	seq := qp.sends.Push(driver.SendSlot(id, b))
+	wrs, sges := qp.send.wrs[:1], qp.send.sges[:1]
 	wr := &wrs[0]
-	wr.ID, wr.NumSGE, wr.Opcode, wr.Flags = idSend|qp.generation|uint64(qp.sends.Head()-1), 1, cgo.OpSend, cgo.SendSignaled
-	qp.send.sges = append(qp.send.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
-	if n, err := qp.Verbs.PostSend(wrs, qp.send.sges); err != nil {
+	wr.ID, wr.NumSGE, wr.Opcode, wr.Flags = idSend|qp.generation|uint64(seq), 1, cgo.OpSend, cgo.SendSignaled
+	sges[0].Addr, sges[0].Length, sges[0].LKey = b.Segment()
+	if n, err := qp.Verbs.PostSend(wrs, sges); err != nil {
 		return qp.sends.Owner.Refused(1-n, err)
 	}
 	return nil
@@ -128,12 +131,11 @@ func (qp *cgoQP) Recv(id uint64, b driver.Buffer) error {
 	if !qp.recvs.Takes(b) || qp.recvs.Full() {
 		return qp.recvs.Owner.Detour(id, b)
 	}
-	qp.recvs.Push(driver.RecvSlot(id))
-	addr, length, lkey := b.Segment()
-	wrs := qp.recv.reset(1)
-	wrs[0].ID, wrs[0].NumSGE = idRecv|qp.generation|uint64(qp.recvs.Head()-1), 1
-	qp.recv.sges = append(qp.recv.sges, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
-	if n, err := qp.Verbs.PostRecv(wrs, qp.recv.sges); err != nil {
+	seq := qp.recvs.Push(driver.RecvSlot(id))
+	wrs, sges := qp.recv.wrs[:1], qp.recv.sges[:1]
+	wrs[0].ID, wrs[0].NumSGE = idRecv|qp.generation|uint64(seq), 1
+	sges[0].Addr, sges[0].Length, sges[0].LKey = b.Segment()
+	if n, err := qp.Verbs.PostRecv(wrs, sges); err != nil {
 		return qp.recvs.Owner.Refused(1-n, err)
 	}
 	return nil
@@ -169,7 +171,7 @@ func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
 	raw := qp.send.reset(len(wrs))
 	seq := qp.sends.Head() - uint32(len(wrs))
 	var stale error
-	for i := range wrs {
+	for i := qp.fillPlain(raw, wrs, seq); i < len(wrs); i++ {
 		wr, out := &wrs[i], &raw[i]
 		out.ID, out.Opcode, out.Flags = idSend|qp.generation|uint64(seq+uint32(i)), cgoOpcodes[wr.Op], cgoFlags[wr.Flags&allSendFlags]
 		if wr.Op != OpSend || qp.datagram || qp.faults != nil {
@@ -191,6 +193,34 @@ func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
 		err = fmt.Errorf("%w: the provider refuses %v: %w", errors.ErrUnsupported, wrs[n].Op, err)
 	}
 	return n, err
+}
+
+// fillPlain starts a batch with its leading sends and writes of one buffer, and counts them.
+func (qp *cgoQP) fillPlain(raw []cgo.SendWR, wrs []SendWR, seq uint32) (n int) {
+	if qp.datagram {
+		return 0
+	}
+	raw = raw[:len(wrs)]
+	sges, id := qp.send.sges[:len(wrs)], idSend|qp.generation
+	for ; n < len(wrs); n++ {
+		wr, out := &wrs[n], &raw[n]
+		b := wr.Buf.inside()
+		if b.Len() == 0 || len(wr.More) != 0 || wr.Flags&SendInline != 0 {
+			break
+		}
+		if wr.Op == OpSend {
+			out.Opcode = cgo.OpSend
+		} else if wr.Op == OpWrite {
+			out.Opcode = cgo.OpRDMAWrite
+			out.SetRDMA(wr.Remote.Addr, wr.Remote.Key)
+		} else {
+			break
+		}
+		out.ID, out.NumSGE, out.Flags = id|uint64(seq+uint32(n)), 1, cgoFlags[wr.Flags&allSendFlags]
+		sges[n].Addr, sges[n].Length, sges[n].LKey = b.Segment()
+	}
+	qp.send.sges = qp.send.sges[:n]
+	return n
 }
 
 // mangled refuses a request that the provider would post wrongly.

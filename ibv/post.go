@@ -75,24 +75,33 @@ func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 }
 
 // admitPlain records the leading requests that are of a common kind, valid, and fit.
-func (qp *QP) admitPlain(wrs []SendWR) int {
+func (qp *QP) admitPlain(wrs []SendWR) (n int) {
 	q := &qp.sq
+	if !q.Open() {
+		return 0
+	}
 	wrs = wrs[:q.Room(len(wrs))]
-	for i := range wrs {
-		wr := &wrs[i]
+	records, head, domain := q.Records, q.Head(), q.Domain
+	for ; n < len(wrs); n++ {
+		wr := &wrs[n]
 		b := wr.Buf.inside()
-		if !q.Takes(b) || len(wr.More) != 0 || wr.Op > OpRead || qp.plainOps>>(wr.Op&15)&1 == 0 {
-			return i
+		if !b.Ordinary(domain) || len(wr.More) != 0 {
+			break
 		}
-		if wr.Op >= OpWrite && wr.Remote.Len < b.Len() {
-			return i
+		if wr.Op == OpSend {
+			if qp.plainOps&(1<<OpSend) == 0 {
+				break
+			}
+		} else if wr.Op > OpRead || qp.plainOps>>(wr.Op&15)&1 == 0 || wr.Op >= OpWrite && wr.Remote.Len < b.Len() {
+			break
 		}
 		if wr.Flags&^(SendUnsignalled|SendFence|SendSolicited) != 0 && (wr.Flags > allSendFlags || wr.Op == OpRead || b.Len() > qp.maxInline) {
-			return i
+			break
 		}
-		q.Push(wr.slot(b.Len()))
+		records.Put(head+uint32(n), wr.slot(b.Len()))
 	}
-	return len(wrs)
+	q.Publish(head + uint32(n))
+	return n
 }
 
 func (wr *SendWR) slot(length uint64) driver.Slot {

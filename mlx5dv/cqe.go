@@ -65,8 +65,11 @@ func (k cqeKind) opcode() cqeOpcode { return cqeOpcode(k >> opcodeShift) }
 // plainSend and plainReceive report a success with no payload in the CQE.
 func (k cqeKind) plainSend() bool { return k&^(kindOwner|kindSolicited) == 0 }
 func (k cqeKind) plainReceive() bool {
-	return k&kindFormat == 0 && k.opcode()-cqeWriteImm <= cqeSendInvalidate-cqeWriteImm
+	return k&^(kindOwner|kindSolicited) == cqeKind(cqeSend)<<opcodeShift
 }
+
+// flaggedReceive is plainReceive with immediate data or an invalidated key.
+func (k cqeKind) flaggedReceive() bool { return k&kindFormat == 0 && receiveFlags[k.opcode()] != 0 }
 
 type cqeOpcode uint8
 
@@ -95,10 +98,16 @@ var (
 // cqeIn gives the CQE of a ring entry.
 func cqeIn(entry []byte) *cqe { return (*cqe)(unsafe.Pointer(&entry[len(entry)-cqeSize])) }
 
-// loadKind reads the kind of a CQE that the adapter may be writing.
-func (e *cqe) loadKind() cqeKind {
-	return cqeKind(mmio.Load32((*uint32)(unsafe.Pointer(&e.counter))) >> 24)
-}
+// cqeEnd is the last eight bytes of a CQE, which say all of a plain send.
+type cqeEnd uint64
+
+// loadEnd reads the end of a CQE that the adapter may be writing.
+func (e *cqe) loadEnd() cqeEnd { return cqeEnd(mmio.Load64((*uint64)(unsafe.Pointer(&e.opcodeQP)))) }
+
+func (w cqeEnd) kind() cqeKind          { return cqeKind(w >> 56) }
+func (w cqeEnd) qp() uint32             { return be.U32(w).Get() & numberMask }
+func (w cqeEnd) sendOpcode() sendOpcode { return sendOpcode(w) }
+func (w cqeEnd) counter() uint16        { return be.U16(w >> 32).Get() }
 
 func (e *cqe) opcode() cqeOpcode      { return e.kind.opcode() }
 func (e *cqe) qp() uint32             { return e.opcodeQP.Get() & numberMask }

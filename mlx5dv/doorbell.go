@@ -61,7 +61,8 @@ func (s *sendRing) announce(head uint64) {
 
 // announceOne is announce for a lone WQE. If it can, it hands the adapter the
 // whole WQE, which saves a read across the bus.
-func (s *sendRing) announceOne(wqe *controlWords, segments uint32) {
+func (s *sendRing) announceOne(wqe *controlWords) {
+	segments := uint32(wqe.head >> headSizeShift)
 	if segments == 1 || segments > s.bell.blueFlame {
 		s.announce(wqe.head)
 		return

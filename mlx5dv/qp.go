@@ -14,6 +14,7 @@ import (
 
 // queuePair is a QP that libmlx5 created and never posts to.
 type queuePair struct {
+	// A plain completion reads only the first cache line.
 	owner          *ibv.QP
 	sends, recvs   *driver.Queue
 	sendCQ, recvCQ *completionQueue
@@ -60,7 +61,7 @@ func newQueuePair(cfg direct.QPConfig, num uint32, dv libmlx5.QP) *queuePair {
 		owner: cfg.Blank.QP, sends: cfg.Sends, recvs: cfg.Recvs,
 		sendCQ: cfg.SendCQ.(*completionQueue), recvCQ: cfg.RecvCQ.(*completionQueue),
 		num: num, datagram: cfg.Transport == driver.UD, signed: dv.Signed,
-		rq: newRecvRing(dv, cfg.Recvs), sq: newSendRing(dv, cfg.Sends, num),
+		rq: newRecvRing(dv), sq: newSendRing(dv, num),
 	}
 	qp.srq, _ = cfg.SRQ.(*sharedQueue)
 	if qp.srq == nil && !qp.datagram {
@@ -85,7 +86,6 @@ func (qp *queuePair) Detach() {
 
 func (qp *queuePair) Rewind() {
 	qp.sq.posted = 0
-	clear(qp.sq.starts)
 	mmio.Record32(qp.sq.bell.record, 0)
 	mmio.Record32(qp.rq.record, 0)
 }

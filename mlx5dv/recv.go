@@ -1,7 +1,6 @@
 package mlx5dv
 
 import (
-	"math/bits"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
@@ -13,17 +12,17 @@ import (
 
 // wqeArray is the receive WQEs of a QP or an SRQ, which are all of one size.
 type wqeArray struct {
-	first       unsafe.Pointer
-	strideShift uint8
-	segments    int // in each WQE
+	first    unsafe.Pointer
+	stride   uint32
+	segments int // in each WQE
 }
 
 func newWQEArray(first unsafe.Pointer, stride uint32) wqeArray {
-	return wqeArray{first, uint8(bits.TrailingZeros32(stride)), int(stride / segmentSize)}
+	return wqeArray{first, stride, int(stride / segmentSize)}
 }
 
 func (a *wqeArray) start(index uint32) *dataSegment {
-	return (*dataSegment)(unsafe.Add(a.first, uintptr(index)<<(a.strideShift&31)))
+	return (*dataSegment)(unsafe.Add(a.first, uintptr(index)*uintptr(a.stride)))
 }
 
 func (a *wqeArray) wqe(index uint32) []dataSegment { return unsafe.Slice(a.start(index), a.segments) }
@@ -62,56 +61,39 @@ type recvRing struct {
 	wqeArray
 	mask    uint32
 	record  *uint32
-	queue   *driver.Queue
 	targets targets
 }
 
-func newRecvRing(dv libmlx5.QP, queue *driver.Queue) recvRing {
+func newRecvRing(dv libmlx5.QP) recvRing {
 	return recvRing{
 		wqeArray: newWQEArray(dv.Recv.Ring, dv.Recv.Stride), mask: dv.Recv.Count - 1,
-		record: &dv.Records[recordRecv], queue: queue,
+		record: &dv.Records[recordRecv],
 	}
 }
 
-// request gives the number of the request that a CQE's counter names, which
+// receive gives the number of the request that a CQE's counter names, which
 // need not be outstanding.
-func (r *recvRing) request(counter uint16) uint32 {
-	tail := r.queue.Tail()
-	return tail + (uint32(counter)-tail)&r.mask
+func (qp *queuePair) receive(counter uint16) uint32 {
+	tail := qp.recvs.Tail()
+	return tail + (uint32(counter)-tail)&qp.rq.mask
 }
 
 func (qp *queuePair) Recv(id uint64, b driver.Buffer) error {
-	if !qp.recvs.Takes(b) || qp.recvs.Full() {
-		return qp.recvs.Owner.Detour(id, b)
+	q, r := qp.recvs, &qp.rq
+	if !q.Takes(b) || q.Full() || qp.signed {
+		return q.Owner.Detour(id, b)
 	}
-	qp.recvs.Push(driver.RecvSlot(id))
-	addr, length, lkey := b.Segment()
-	r := &qp.rq
-	head := r.queue.Head()
-	if qp.signed {
-		qp.recvSigned(head-1, addr, length, lkey)
-	} else {
-		first := r.start((head - 1) & r.mask)
-		first.set(addr, length, lkey)
-		r.endAfter(first)
-	}
-	mmio.Record32(r.record, workRecord(head))
+	seq := q.Push(driver.RecvSlot(id))
+	first := r.start(seq & r.mask)
+	first.set(b.Segment())
+	r.endAfter(first)
+	mmio.Record32(r.record, workRecord(seq+1))
 	return nil
-}
-
-func (qp *queuePair) recvSigned(seq uint32, addr uint64, length, lkey uint32) {
-	wqe := qp.rq.wqe(seq & qp.rq.mask)
-	clear(wqe)
-	wqe[1].set(addr, length, lkey)
-	if len(wqe) > 2 {
-		wqe[2].set(0, 0, endKey)
-	}
-	qp.signReceive(wqe[:2], seq)
 }
 
 func (qp *queuePair) PostRecv(wrs []ibv.RecvWR) (int, error) {
 	r := &qp.rq
-	head := r.queue.Head()
+	head := qp.recvs.Head()
 	first := head - uint32(len(wrs))
 	plain := !qp.signed && !r.targets.wanted()
 	for i := range wrs {

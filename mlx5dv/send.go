@@ -3,7 +3,6 @@ package mlx5dv
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
@@ -11,17 +10,14 @@ import (
 	"github.com/goibv/goibv/internal/direct"
 	"github.com/goibv/goibv/internal/driver"
 	"github.com/goibv/goibv/internal/libmlx5"
+	"github.com/goibv/goibv/internal/mmio"
 )
 
 // sendRing is a QP's send queue. Places in it are counts that never wrap at the
-// ring's end: of blocks, or of segments.
+// ring's end: of blocks, or of segments. A request's mark is its WQE's counter.
 type sendRing struct {
-	first unsafe.Pointer
-	mask  uint32 // of blocks
-	queue *driver.Queue
-	// starts has, for each block that starts a WQE, the low 16 bits of the
-	// request's number above the WQE's counter. The poster writes it.
-	starts  []uint32
+	first   unsafe.Pointer
+	mask    uint32 // of blocks
 	targets targets
 
 	_      driver.CacheLine // the poller reads nothing below
@@ -32,9 +28,9 @@ type sendRing struct {
 	bell  sendBell
 }
 
-func newSendRing(dv libmlx5.QP, queue *driver.Queue, num uint32) sendRing {
+func newSendRing(dv libmlx5.QP, num uint32) sendRing {
 	return sendRing{
-		first: dv.Send.Ring, mask: dv.Send.Count - 1, queue: queue, starts: make([]uint32, dv.Send.Count), head: headQP(num),
+		first: dv.Send.Ring, mask: dv.Send.Count - 1, head: headQP(num),
 		bell: sendBell{record: &dv.Records[recordSend], register: dv.Register, half: uintptr(dv.BlueFlame)},
 	}
 }
@@ -50,23 +46,6 @@ func (s *sendRing) segment(n uint32) unsafe.Pointer {
 	return unsafe.Add(s.block(s.posted+n/segmentsPerBlock), n%segmentsPerBlock*segmentSize)
 }
 
-func (s *sendRing) start(at uint32) *uint32 {
-	return (*uint32)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(s.starts)), uintptr(at&s.mask)*unsafe.Sizeof(s.starts[0])))
-}
-
-// request gives the number of the request that a CQE's counter names, if a WQE
-// ever had that counter there. It need not be outstanding.
-func (s *sendRing) request(counter uint16) (seq uint32, ok bool) {
-	start, tail := atomic.LoadUint32(s.start(uint32(counter))), s.queue.Tail()
-	return tail + (start>>16-tail)&0xffff, uint16(start) == counter
-}
-
-// advance ends the WQE of request seq.
-func (s *sendRing) advance(seq, segments uint32) {
-	driver.StoreRelease(s.start(s.posted), seq<<16|s.posted&0xffff)
-	s.posted += blocksFor(segments)
-}
-
 // simpleWQE is a control segment and what follows it in the common requests.
 type simpleWQE struct {
 	controlWords
@@ -74,23 +53,23 @@ type simpleWQE struct {
 }
 
 func (qp *queuePair) Send(id uint64, b driver.Buffer) error {
-	if !qp.sends.Takes(b) || qp.sends.Full() {
-		return qp.sends.Owner.Detour(id, b)
+	q, s := qp.sends, &qp.sq
+	if !q.Takes(b) || q.Full() || qp.signed || s.fence != 0 {
+		return q.Owner.Detour(id, b)
 	}
-	qp.sends.Push(driver.SendSlot(id, b))
-	addr, length, lkey := b.Segment()
 	const segments = 2
-	s := &qp.sq
-	wqe := (*simpleWQE)(s.block(s.posted))
-	wqe.head = s.head | headOpcode(opSend) | headSize(segments) | headCounter(s.posted)
-	wqe.tail = tailFlags(flagSignalled | s.fence)
-	wqe.second.set(addr, length, lkey)
-	s.fence = 0
-	if qp.signed {
-		s.sign(segments)
+	at := s.posted
+	q.Mark(q.Push(driver.SendSlot(id, b)), uint16(at))
+	s.posted = at + 1
+	wqe := (*simpleWQE)(s.block(at))
+	head := s.head | headOpcode(opSend) | headSize(segments) | headCounter(at)
+	wqe.head, wqe.tail = head, tailFlags(flagSignalled)
+	wqe.second.set(b.Segment())
+	if s.bell.blueFlame < segments {
+		mmio.Ring(s.bell.record, workRecord(at+1), s.bell.nextHalf(), head)
+	} else {
+		mmio.RingCopy(s.bell.record, workRecord(at+1), s.bell.nextHalf(), unsafe.Pointer(wqe), 1, nil, nil)
 	}
-	s.advance(s.queue.Head()-1, segments)
-	s.announceOne(&wqe.controlWords, segments)
 	return nil
 }
 
@@ -121,53 +100,78 @@ var errLongWindow = fmt.Errorf("%w: the adapter binds at most 2 GiB", errors.Err
 
 func (qp *queuePair) PostSend(wrs []ibv.SendWR) (n int, err error) {
 	s := &qp.sq
-	seq := s.queue.Head() - uint32(len(wrs))
+	seq := qp.sends.Head() - uint32(len(wrs))
 	if last := &wrs[len(wrs)-1]; last.Op == ibv.OpBind && direct.Inside(last.Buf).Len() > driver.MaxMessage {
 		if wrs, err = wrs[:len(wrs)-1], errLongWindow; len(wrs) == 0 {
 			return 0, err
 		}
 	}
-	var (
-		wqe      *simpleWQE
-		segments uint32
-	)
-	for i := range wrs {
-		wr := &wrs[i]
-		wqe = (*simpleWQE)(s.block(s.posted))
-		flags := sendFlags[wr.Flags&15]
-		if s.fence != 0 {
-			if flags&flagFence == 0 {
-				flags |= s.fence
-			}
-			s.fence = 0
+	var last *controlWords
+	for n < len(wrs) {
+		if n += qp.writeSimple(wrs[n:], seq+uint32(n)); n == len(wrs) {
+			last = (*controlWords)(s.block(s.posted - 1))
+		} else {
+			last = qp.writeAny(&wrs[n], seq+uint32(n))
+			n++
 		}
-		b := direct.Inside(wr.Buf)
-		switch simple := wr.Flags&ibv.SendInline == 0 && len(wr.More) == 0 && b.Len() != 0 && !qp.datagram; {
-		case simple && wr.Op == ibv.OpSend:
-			wqe.second.set(b.Addr(), uint32(b.Len()), b.LKey())
-			wqe.tail, segments = tailFlags(flags), 2
-		case simple && wr.Op == ibv.OpWrite:
-			(*remoteSegment)(unsafe.Pointer(&wqe.second)).set(wr.Remote.Addr, wr.Remote.Key)
-			wqe.third.set(b.Addr(), uint32(b.Len()), b.LKey())
-			wqe.tail, segments = tailFlags(flags), 3
-		default:
-			var immediate uint32
-			segments, immediate = qp.writeBody(wr, seq)
-			wqe.tail = tailFlags(flags) | tailImmediate(immediate)
-		}
-		wqe.head = s.head | headOpcode(sendOpcodes[wr.Op&15]) | headSize(segments) | headCounter(s.posted)
-		if qp.signed {
-			s.sign(segments)
-		}
-		s.advance(seq, segments)
-		seq++
 	}
-	if len(wrs) == 1 {
-		s.announceOne(&wqe.controlWords, segments)
+	if n == 1 {
+		s.announceOne(last)
 	} else {
-		s.announce(wqe.head)
+		s.announce(last.head)
 	}
-	return len(wrs), err
+	return n, err
+}
+
+// writeSimple writes the leading sends and writes of one buffer, and counts them.
+// It makes no call, so that its variables stay in registers.
+func (qp *queuePair) writeSimple(wrs []ibv.SendWR, seq uint32) (n int) {
+	s := &qp.sq
+	if qp.signed || qp.datagram || s.fence != 0 {
+		return 0
+	}
+	records, at := qp.sends.Records, s.posted
+	for ; n < len(wrs); n++ {
+		wr, wqe := &wrs[n], (*simpleWQE)(s.block(at))
+		b := direct.Inside(wr.Buf)
+		if wr.Flags&ibv.SendInline != 0 || len(wr.More) != 0 || b.Len() == 0 {
+			break
+		}
+		if wr.Op == ibv.OpSend {
+			wqe.head = s.head | headOpcode(opSend) | headSize(2) | headCounter(at)
+			wqe.second.set(b.Segment())
+		} else if wr.Op == ibv.OpWrite {
+			wqe.head = s.head | headOpcode(opWrite) | headSize(3) | headCounter(at)
+			(*remoteSegment)(unsafe.Pointer(&wqe.second)).set(wr.Remote.Addr, wr.Remote.Key)
+			wqe.third.set(b.Segment())
+		} else {
+			break
+		}
+		wqe.tail = tailFlags(sendFlags[wr.Flags&15])
+		records.Mark(seq, uint16(at))
+		seq, at = seq+1, at+1
+	}
+	s.posted = at
+	return n
+}
+
+// writeAny writes the WQE of request seq.
+func (qp *queuePair) writeAny(wr *ibv.SendWR, seq uint32) *controlWords {
+	s := &qp.sq
+	wqe, flags := (*controlWords)(s.block(s.posted)), sendFlags[wr.Flags&15]
+	if flags&flagFence == 0 {
+		flags |= s.fence
+	}
+	s.fence = 0
+	segments, immediate := qp.writeBody(wr, seq)
+	wqe.head = s.head | headOpcode(sendOpcodes[wr.Op&15]) | headSize(segments) | headCounter(s.posted)
+	wqe.tail = tailFlags(flags) | tailImmediate(immediate)
+	if qp.signed {
+		s.sign(segments)
+	}
+	qp.sends.Mark(seq, uint16(s.posted))
+	s.posted += blocksFor(segments)
+	return wqe
 }
 
 // writeBody writes all that follows the control segment of any WQE, and gives

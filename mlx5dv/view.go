@@ -2,9 +2,11 @@ package mlx5dv
 
 import (
 	"iter"
+	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/mmio"
 )
 
 // View reads a CQ's completions where the adapter wrote them. It serves one
@@ -41,7 +43,6 @@ func (v *View) each(yield func(*CQE) bool) {
 	if direct.Enter(&v.view, &v.cqe.entry, &v.cqe, yield) {
 		defer v.leave()
 		for v.next() && direct.Yield(&v.view, &v.cqe, yield) {
-			v.cq.commit()
 		}
 	}
 }
@@ -51,15 +52,47 @@ func (v *View) leave() {
 	v.view.Leave()
 }
 
-// next retires one request, and leaves its CQE in the ring.
+// next gives the last CQE back, retires one request, and leaves its CQE in the
+// ring. It has the common cases written out, as Poll does.
 func (v *View) next() bool {
+	cq, entry := v.cq, &v.cqe.entry
+	cq.commit()
+	e := cq.ring.at(cq.consumed)
+	end := e.loadEnd()
+	if !cq.ring.written(end.kind(), cq.consumed) {
+		return false
+	}
+	mmio.AfterOwner()
+	if end.qp() != cq.lastNum {
+		return v.nextAny()
+	}
+	qp, wc := cq.last, &entry.WC
+	if kind := end.kind(); kind.plainSend() {
+		seq, ok := qp.sends.Marked(end.counter())
+		if !ok || qp.sendCQ != cq || !end.sendOpcode().known() {
+			return v.nextAny()
+		}
+		slot := qp.sends.Retire(seq)
+		wc.ID, wc.Len, wc.Op = slot.ID, slot.Len, ibv.Op(slot.Op)
+	} else {
+		seq := qp.receive(end.counter())
+		if !kind.plainReceive() && !kind.flaggedReceive() || qp.plainRecvCQ != cq || !qp.recvs.Outstanding(seq) {
+			return v.nextAny()
+		}
+		wc.ID, wc.Len, wc.Op = qp.recvs.Retire(seq).ID, e.length.Get(), receiveOps[kind.opcode()]
+	}
+	cq.consumed++
+	wc.Status, entry.Lazy = ibv.StatusSuccess, true
+	wc.QP, entry.Raw = qp.owner, unsafe.Pointer(e)
+	return true
+}
+
+// nextAny is next for any CQE.
+func (v *View) nextAny() bool {
 	cq, entry := v.cq, &v.cqe.entry
 	for e := cq.peek(); e != nil; e = cq.peek() {
 		cq.consumed++
-		entry.Raw = cq.ring.bytes(e)
-		if entry.Lazy = cq.retirePlain(&entry.WC, e); entry.Lazy {
-			return true
-		}
+		entry.Raw, entry.Lazy = unsafe.Pointer(e), false
 		done, err := cq.complete(&entry.WC, e, false)
 		if done || err != nil {
 			v.view.Fail(err)
@@ -79,7 +112,7 @@ type CQE struct {
 	cq    *completionQueue
 }
 
-func (c *CQE) raw() *cqe { return cqeIn(c.entry.Raw) }
+func (c *CQE) raw() *cqe { return (*cqe)(c.entry.Raw) }
 
 // ID is the request's.
 func (c *CQE) ID() uint64 { return c.entry.WC.ID }
@@ -140,7 +173,12 @@ func (c *CQE) WC() ibv.WC {
 // Raw is the entry in the ring, for [DumpCQE]. Do not write to it. It is nil for
 // a completion that is not there: one that was injected, flushed after device
 // loss, or set aside by a resize or by the reset or close of a QP.
-func (c *CQE) Raw() []byte { return c.entry.Raw }
+func (c *CQE) Raw() []byte {
+	if c.entry.Raw == nil {
+		return nil
+	}
+	return c.cq.ring.bytes(c.raw())
+}
 
 var networks = [headerMask + 1]ibv.Network{ibv.NetworkRoCEv1, ibv.NetworkIPv6, ibv.NetworkIPv4}
 

@@ -92,9 +92,11 @@ func (s *controlSegment) segments() int      { return int(s.qpSize.Get() & sizeM
 // Each function below gives its fields' bits, to be joined with OR.
 type controlWords struct{ head, tail uint64 }
 
+const headSizeShift = 56
+
 func headQP(num uint32) uint64        { return uint64(be.Of32(num<<8)) << 32 }
 func headOpcode(op sendOpcode) uint64 { return uint64(op) << 24 }
-func headSize(segments uint32) uint64 { return uint64(segments) << 56 }
+func headSize(segments uint32) uint64 { return uint64(segments) << headSizeShift }
 func headCounter(block uint32) uint64 { return uint64(be.Of16(uint16(block))) << 8 }
 func tailFlags(f controlFlags) uint64 { return uint64(f) << 24 }
 func tailImmediate(v uint32) uint64   { return uint64(be.Of32(v)) << 32 }

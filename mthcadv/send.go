@@ -79,7 +79,15 @@ var sendFlags = func() (table [16]struct {
 func (r *ring) postSends(wrs []ibv.SendWR) (n int, err error) {
 	var target, shape uint32 // of the first
 	wait := uint32(linkDoorbell)
+	if r.record == nil {
+		wait = 0 // Tavor runs to the end of a chain, where Arbel counts
+	}
 	for ; n < len(wrs); n++ {
+		if n > 0 {
+			if n += r.chainPlain(wrs[n:], wait); n == len(wrs) {
+				break
+			}
+		}
 		wr := &wrs[n]
 		opcode := uint32(opcodes[int(wr.Op)%len(opcodes)])
 		if opcode == 0 || oversize(wr.Buf, wr.More) {
@@ -100,12 +108,11 @@ func (r *ring) postSends(wrs []ibv.SendWR) (n int, err error) {
 		} else if size = w.putBuffer(size, direct.Inside(wr.Buf)); len(wr.More) != 0 {
 			size = w.putList(size, wr.More)
 		}
-		r.at(previous).link.set(offset|opcode, wait|flags.link|size/unit)
 		if n == 0 {
 			target, shape = offset|opcode, flags.link|size/unit
-			if r.record == nil {
-				wait = 0 // Tavor runs to the end of a chain, where Arbel counts
-			}
+			r.at(previous).link.set(target, linkDoorbell|shape)
+		} else {
+			r.at(previous).link.set(offset|opcode, wait|flags.link|size/unit)
 		}
 	}
 	if n == 0 {
@@ -119,6 +126,44 @@ func (r *ring) postSends(wrs []ibv.SendWR) (n int, err error) {
 	}
 	r.register.ring(target, r.name|shape&linkSizeMask)
 	return n, err
+}
+
+// chainPlain adds the leading sends and writes of one buffer to a chain, and
+// counts them. It makes no call, so that its variables stay in registers.
+func (r *ring) chainPlain(wrs []ibv.SendWR, wait uint32) (n int) {
+	if r.datagram {
+		return 0
+	}
+	offset, previous := r.next, r.at(r.last)
+	for ; n < len(wrs); n++ {
+		wr, w := &wrs[n], r.at(offset)
+		b := direct.Inside(wr.Buf)
+		if wr.Flags&(ibv.SendInline|ibv.SendFence) != 0 || len(wr.More) != 0 || b.Len()-1 >= lengthInline-1 {
+			break
+		}
+		var opcode, units uint32
+		if wr.Op == ibv.OpSend {
+			opcode, units = opSend, 2
+			w.data(unit).set(b.Segment())
+		} else if wr.Op == ibv.OpWrite {
+			opcode, units = opWrite, 3
+			*(*remoteSegment)(w.at(unit)) = remoteSegment{addr: be.Of64(wr.Remote.Addr), key: be.Of32(wr.Remote.Key)}
+			w.data(unit + remoteSize).set(b.Segment())
+		} else {
+			break
+		}
+		if wait == 0 {
+			w.link = link{}
+		}
+		w.flags = sendFlags[int(wr.Flags)%len(sendFlags)].header
+		previous.link.set(offset|opcode, wait|units)
+		previous, r.last = w, offset
+		if offset += r.stride; offset == r.end {
+			offset = r.first
+		}
+	}
+	r.next = offset
+	return n
 }
 
 func refusal(op ibv.Op) error {

@@ -59,7 +59,7 @@ func (v *View) step() bool {
 	if e.qpn != cq.lastNum {
 		cq.lookUp(e.qpn)
 	}
-	v.cqe.raw, entry.Raw = e, unsafe.Slice((*byte)(unsafe.Pointer(e)), cqeSize)
+	v.cqe.raw, entry.Raw = e, unsafe.Pointer(e)
 	m := cq.last
 	q := m.queueOf(t)
 	slot := q.slotAt(e.wqe.Get())
@@ -166,4 +166,4 @@ func (c *CQE) WC() ibv.WC {
 // Raw is the 32 bytes in the ring, for [DumpCQE]; do not change them. It is nil
 // if the completion was injected, flushed after device loss, or set aside when
 // the CQ was resized or a QP reset or closed.
-func (c *CQE) Raw() []byte { return c.entry.Raw }
+func (c *CQE) Raw() []byte { return c.entry.Bytes(int(cqeSize)) }

@@ -2,11 +2,11 @@ package rxedv
 
 import (
 	"iter"
+	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibv/cgo"
 	"github.com/goibv/goibv/internal/direct"
-	"github.com/goibv/goibv/internal/uverbs"
 )
 
 // View reads a CQ's completions where the kernel wrote them. It serves one
@@ -63,7 +63,7 @@ func (v *View) next() bool {
 		return false
 	}
 	current := &v.cqe.entry
-	v.cqe.raw, current.Raw = e, uverbs.Bytes(e)
+	v.cqe.raw, current.Raw = e, unsafe.Pointer(e)
 	if current.Lazy = e.received() && e.Opcode == cgo.WCRecv && !qp.datagram; current.Lazy {
 		current.WC = ibv.WC{ID: slot.ID, QP: qp.owner, Op: ibv.OpRecv, Len: e.Len}
 	} else {
@@ -129,4 +129,4 @@ func (c *CQE) WC() ibv.WC {
 // Raw is the entry in the ring, for [DumpCQE]. Do not write to it. It is nil for
 // a completion that is not there: one that was injected, flushed after device
 // loss, or set aside by a resize or by the reset or close of a QP.
-func (c *CQE) Raw() []byte { return c.entry.Raw }
+func (c *CQE) Raw() []byte { return c.entry.Bytes(int(unsafe.Sizeof(*c.raw))) }

@@ -210,13 +210,16 @@ func scattered(qps int) (shape, func(rig, *stopwatch)) {
 	}
 }
 
-// BenchmarkManyQPs is poll16 with that many QPs on the CQ.
+// BenchmarkManyQPs is poll16 with that many QPs on the CQ. The simulator runs on
+// another core, for an adapter does not fill this core's cache with its own state.
 func BenchmarkManyQPs(b *testing.B) {
 	for _, model := range ibvsim.Models() {
 		for _, qps := range []int{1, 100, 1000} {
 			each(b, model, fmt.Sprint("qps=", qps), []path{pathC, pathOwner}, func(b *testing.B, p path) {
 				s, round := scattered(qps)
-				measure(b, newRigs(b, model, p, s), round)
+				r := newRigs(b, model, p, s)[0]
+				r.step = onOtherCore(b, r.step)
+				measure(b, []rig{r}, round)
 			})
 		}
 	}

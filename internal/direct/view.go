@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/driver"
@@ -16,7 +17,15 @@ type Entry struct {
 	WC   ibv.WC
 	Lazy bool
 	// Raw is the CQE in the ring, or nil for a completion from elsewhere.
-	Raw []byte
+	Raw unsafe.Pointer
+}
+
+// Bytes is the CQE, which has that size, or nil.
+func (e *Entry) Bytes(size int) []byte {
+	if e.Raw == nil {
+		return nil
+	}
+	return unsafe.Slice((*byte)(e.Raw), size)
 }
 
 // View is the part of a zero-copy view that knows no ring format. A driver's

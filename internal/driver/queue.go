@@ -17,6 +17,40 @@ type Slot struct {
 	Unsignalled bool
 }
 
+// record is a Slot in a queue. The compiler keeps a struct in registers only
+// while it has at most four fields, so the mark is not one of Slot's.
+type record struct {
+	id          uint64
+	length      uint32
+	op          uint8
+	unsignalled bool
+	mark        uint16
+}
+
+func (r *record) slot() Slot { return Slot{r.id, r.length, r.op, r.unsignalled} }
+
+// Records is a queue's memory, for a loop to keep in registers.
+type Records struct {
+	first *record
+	mask  uint32
+}
+
+func (r Records) at(seq uint32) *record {
+	return (*record)(unsafe.Add(unsafe.Pointer(r.first), uintptr(seq&r.mask)*unsafe.Sizeof(record{})))
+}
+
+// Put records request seq, for which there must be room. [Queue.Publish] follows.
+func (r Records) Put(seq uint32, s Slot) {
+	to := r.at(seq)
+	to.id, to.length, to.op, to.unsignalled = s.ID, s.Len, s.Op, s.Unsignalled
+}
+
+// Mark notes the adapter's own name for request seq, before the adapter gets it.
+// Only a completion that makes no sense has the poller look any earlier.
+//
+//go:norace
+func (r Records) Mark(seq uint32, mark uint16) { r.at(seq).mark = mark }
+
 // OpRecv is ibv.OpRecv.
 const OpRecv = 10
 
@@ -34,10 +68,10 @@ type Owner interface {
 // 32 bits. Those from Tail up to Head are outstanding. The poster and the
 // poller may run at once without a lock.
 type Queue struct {
-	slots       *Slot
-	mask, depth uint32
-	head        uint32 // written by the poster
-	limit       uint32 // the poster's copy of tail, plus depth
+	Records
+	depth uint32
+	head  uint32 // written by the poster
+	limit uint32 // the poster's copy of tail, plus depth
 	// Gate is not 0 while ibv wants to see each request, or to refuse it.
 	Gate atomic.Uint32
 	// Domain is the tag of the protection domain.
@@ -52,8 +86,7 @@ type Queue struct {
 // Init makes q an empty queue for depth requests.
 func (q *Queue) Init(depth int) {
 	size := 1 << bits.Len(uint(max(depth, 1)-1))
-	q.slots = &make([]Slot, size)[0]
-	q.mask, q.depth = uint32(size-1), uint32(depth)
+	q.Records, q.depth = Records{&make([]record, size)[0], uint32(size - 1)}, uint32(depth)
 	q.Restart(0)
 }
 
@@ -65,10 +98,6 @@ func (q *Queue) Restart(seq uint32) {
 	atomic.StoreUint32(&q.tail, seq)
 }
 
-func (q *Queue) at(seq uint32) *Slot {
-	return (*Slot)(unsafe.Add(unsafe.Pointer(q.slots), uintptr(seq&q.mask)*unsafe.Sizeof(Slot{})))
-}
-
 // Depth is the most requests that can be outstanding.
 func (q *Queue) Depth() int { return int(q.depth) }
 
@@ -77,6 +106,9 @@ func (q *Queue) Head() uint32 { return LoadAcquire(&q.head) }
 
 // Tail is the number of the oldest outstanding request.
 func (q *Queue) Tail() uint32 { return LoadAcquire(&q.tail) }
+
+// Open reports whether ibv lets common requests by.
+func (q *Queue) Open() bool { return load32(&q.Gate) == 0 }
 
 // Takes reports whether a short form may post b, given room.
 func (q *Queue) Takes(b Buffer) bool { return b.Ordinary(q.Domain) && load32(&q.Gate) == 0 }
@@ -102,10 +134,16 @@ func (q *Queue) Room(n int) int {
 // Push records a request, and gives its number. The queue must not be full.
 func (q *Queue) Push(s Slot) (seq uint32) {
 	seq = q.head
-	*q.at(seq) = s
+	q.Put(seq, s)
 	StoreRelease(&q.head, seq+1)
 	Posting()
 	return seq
+}
+
+// Publish makes all requests before head outstanding.
+func (q *Queue) Publish(head uint32) {
+	StoreRelease(&q.head, head)
+	Posting()
 }
 
 // SendSlot is the record of a signalled send of b.
@@ -122,13 +160,23 @@ func (q *Queue) Outstanding(seq uint32) bool {
 	return seq-q.tail < q.Head()-q.tail
 }
 
+// Marked gives the poller the oldest outstanding request with that mark.
+func (q *Queue) Marked(mark uint16) (seq uint32, ok bool) {
+	for seq = q.tail; seq != q.Head(); seq++ {
+		if q.at(seq).mark == mark {
+			return seq, true
+		}
+	}
+	return 0, false
+}
+
 // Peek shows the poller an outstanding request.
-func (q *Queue) Peek(seq uint32) Slot { return *q.at(seq) }
+func (q *Queue) Peek(seq uint32) Slot { return q.at(seq).slot() }
 
 // Retire ends request seq, which must be outstanding, and all before it. The
 // poster may reuse their places in the adapter's ring from then on.
 func (q *Queue) Retire(seq uint32) Slot {
-	s := *q.at(seq)
+	s := q.at(seq).slot()
 	StoreRelease(&q.tail, seq+1)
 	return s
 }
@@ -136,7 +184,7 @@ func (q *Queue) Retire(seq uint32) Slot {
 // OwesCompletion reports to the poller whether a signalled request is outstanding.
 func (q *Queue) OwesCompletion() bool {
 	for seq := q.Head(); seq != q.tail; seq-- {
-		if !q.at(seq - 1).Unsignalled {
+		if !q.at(seq - 1).unsignalled {
 			return true
 		}
 	}

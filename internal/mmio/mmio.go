@@ -18,6 +18,9 @@ import "sync/atomic"
 // owner bit. Follow it with [AfterOwner] before reading what it guards.
 func Load32(p *uint32) uint32 { return atomic.LoadUint32(p) }
 
+// Load64 is [Load32] for eight aligned bytes.
+func Load64(p *uint64) uint64 { return atomic.LoadUint64(p) }
+
 // Record32 stores a doorbell record, or any other word that hands memory to the
 // adapter, after all earlier stores. v is already in the adapter's byte order.
 func Record32(p *uint32, v uint32) {

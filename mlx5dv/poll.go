@@ -1,0 +1,211 @@
+package mlx5dv
+
+import (
+	"errors"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
+	"github.com/goibv/goibv/internal/mmio"
+)
+
+// Poll has the common completions written out. Its loop makes no call, so that
+// its variables stay in registers: at any other CQE it hands over to pollAny.
+func (cq *completionQueue) Poll(wcs []ibv.WC) (int, error) {
+	n := 0
+	for ; n < len(wcs); n++ {
+		e := cq.ring.at(cq.consumed)
+		end := e.loadEnd()
+		if !cq.ring.written(end.kind(), cq.consumed) {
+			return n, nil
+		}
+		mmio.AfterOwner()
+		qp := cq.last
+		if end.qp() != cq.lastNum {
+			if qp = cq.qps.Find(end.qp()); qp == nil {
+				break
+			}
+			cq.last, cq.lastNum = qp, end.qp()
+		}
+		if cq.clock != driver.NoClock {
+			break
+		}
+		if end.kind().plainSend() {
+			q := qp.sends
+			seq, ok := q.Marked(end.counter())
+			if !ok || qp.sendCQ != cq || !end.sendOpcode().known() {
+				break
+			}
+			cq.consume()
+			slot := q.Retire(seq)
+			direct.Succeed(&wcs[n], qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
+			continue
+		}
+		if qp.plainRecvCQ != cq {
+			break
+		}
+		q, seq, length := qp.recvs, qp.receive(end.counter()), e.length.Get()
+		if !q.Outstanding(seq) {
+			break
+		}
+		if end.kind().plainReceive() {
+			cq.consume()
+			direct.Succeed(&wcs[n], qp.owner, q.Retire(seq).ID, ibv.OpRecv, length)
+		} else if end.kind().flaggedReceive() {
+			wc, immediate, op := &wcs[n], e.immediate.Get(), end.kind().opcode()
+			cq.consume()
+			direct.Succeed(wc, qp.owner, q.Retire(seq).ID, receiveOps[op], length)
+			wc.Flags, wc.Imm = receiveFlags[op], immediate
+		} else {
+			break
+		}
+	}
+	if n == len(wcs) {
+		return n, nil
+	}
+	return cq.pollAny(wcs, n)
+}
+
+// pollAny fills wcs from n on.
+func (cq *completionQueue) pollAny(wcs []ibv.WC, n int) (int, error) {
+	for n < len(wcs) {
+		e := cq.peek()
+		if e == nil {
+			break
+		}
+		cq.consumed++
+		done, err := cq.complete(&wcs[n], e, true)
+		if err != nil {
+			return n, err
+		}
+		if done {
+			n++
+		}
+	}
+	return n, nil
+}
+
+// complete handles any CQE that has just been consumed, and reports whether it
+// was a completion. With release it gives the entry back; a view does that itself.
+func (cq *completionQueue) complete(wc *ibv.WC, e *cqe, release bool) (done bool, err error) {
+	var work retirement
+	switch op := e.opcode(); {
+	case e.kind&kindFormat == formatCompressed:
+		err = errors.New("it is compressed")
+	case op == cqeRequest || op == cqeRequestError:
+		work, err = cq.decodeSend(wc, e)
+	case receiveOps[op].IsRecv():
+		work, err = cq.decodeReceive(wc, e)
+	case op == cqeSignatureError:
+		cq.signatures.add(e.signature().decode())
+	case op == cqeResize && cq.next != nil:
+		return false, cq.changeRing()
+	case op == cqeResize:
+		err = errors.New("no resize is under way")
+	default:
+		err = errors.New("the opcode is unknown")
+	}
+	if err != nil {
+		err = direct.BadCompletion("%w: %s", err, DumpCQE(cq.ring.bytes(e)))
+	}
+	if done = work.queue != nil || work.srq != nil && !work.again; release || !done {
+		cq.commit()
+	}
+	work.finish()
+	return done, err
+}
+
+// retirement is the request that a CQE ends. The zero value is none.
+type retirement struct {
+	queue *driver.Queue
+	srq   *sharedQueue
+	index uint32
+	again bool // the receive goes back to the SRQ, and nobody is told
+}
+
+func (r retirement) finish() {
+	switch {
+	case r.queue != nil:
+		r.queue.Retire(r.index)
+	case r.srq != nil:
+		r.srq.release(r.index, r.again)
+	}
+}
+
+var (
+	errUnknownQP = errors.New("no such QP completes here")
+	errNoRequest = errors.New("no such request is outstanding")
+)
+
+func (cq *completionQueue) decodeSend(wc *ibv.WC, e *cqe) (retirement, error) {
+	qp := cq.find(e.qp())
+	if qp == nil || qp.sendCQ != cq {
+		return retirement{}, errUnknownQP
+	}
+	seq, ok := qp.sends.Marked(e.counter.Get())
+	if !ok {
+		return retirement{}, errNoRequest
+	}
+	slot := qp.sends.Peek(seq)
+	direct.Succeed(wc, qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
+	var err error
+	switch {
+	case e.opcode() == cqeRequestError:
+		e.describeFailure(wc)
+	case !e.sendOpcode().known():
+		err = errors.New("the request's opcode is unknown")
+	case e.kind&kindFormat != 0 && !fetches(wc.Op):
+		err = errors.New("it has a payload for a request that fetches none")
+	default:
+		wc.Timestamp = cq.stamp(e)
+		wc.Status, err = qp.sq.targets.scatter(seq, cq.ring.bytes(e), slot.Len)
+	}
+	if err != nil {
+		return retirement{}, err
+	}
+	return retirement{queue: qp.sends, index: seq}, nil
+}
+
+func (cq *completionQueue) decodeReceive(wc *ibv.WC, e *cqe) (work retirement, err error) {
+	qp := cq.find(e.qp())
+	if qp == nil || qp.recvCQ != cq {
+		return work, errUnknownQP
+	}
+	direct.Succeed(wc, qp.owner, 0, receiveOps[e.opcode()], 0)
+	var ok bool
+	targets := &qp.rq.targets
+	if qp.srq != nil {
+		work, targets = retirement{srq: qp.srq, index: uint32(e.counter.Get())}, &qp.srq.targets
+		wc.ID, ok = qp.srq.request(work.index)
+	} else {
+		work = retirement{queue: qp.recvs, index: qp.receive(e.counter.Get())}
+		if ok = qp.recvs.Outstanding(work.index); ok {
+			wc.ID = qp.recvs.Peek(work.index).ID
+		}
+	}
+	if !ok {
+		return retirement{}, errNoRequest
+	}
+	if e.opcode() == cqeReceiveError {
+		e.describeFailure(wc)
+		work.again = qp.srq != nil && e.failure().pageFault()
+		return work, nil
+	}
+	if wc.Status, err = targets.scatter(work.index, cq.ring.bytes(e), e.length.Get()); err != nil {
+		return retirement{}, err
+	}
+	if wc.Status != ibv.StatusSuccess {
+		wc.Op = ibv.OpRecv
+		return work, nil
+	}
+	wc.Len, wc.Imm, wc.Flags, wc.Timestamp = e.length.Get(), e.immediateOrKey(), receiveFlags[e.opcode()], cq.stamp(e)
+	if qp.datagram {
+		e.describeDatagram(wc)
+	}
+	return work, nil
+}
+
+// describeFailure leaves Timestamp 0, for the syndromes take its place in the CQE.
+func (e *cqe) describeFailure(wc *ibv.WC) {
+	wc.Status, wc.VendorErr = e.failure().syndrome.status(), uint32(e.failure().vendor)
+}
