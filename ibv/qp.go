@@ -274,6 +274,7 @@ func (qp *QP) prepareQueues(port PortAttr) {
 	}
 	if cfg.InlineRecv {
 		qp.rq.Gate.Or(gateLists)
+		qp.plainOps &^= 1 << OpRead
 	}
 	if cfg.SRQ != nil {
 		qp.rq.Gate.Or(gateSRQ)

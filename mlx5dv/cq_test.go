@@ -166,7 +166,7 @@ func TestResizeUnderTraffic(t *testing.T) {
 	})
 }
 
-func TestDeviceLoss(t *testing.T) {
+func TestLostDevice(t *testing.T) {
 	for name, lose := range map[string]func(*sim.Control) error{
 		"fatal": func(c *sim.Control) error { c.Kill(); return nil }, "removed": (*sim.Control).Remove,
 	} {
