@@ -3,7 +3,6 @@ package ibv
 import (
 	"cmp"
 	"math"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -61,7 +60,7 @@ type CQ struct {
 	// mu guards the ring and the fields below. A single owner polls without it
 	// while no flag is set. Two CQs are locked in the order of their tags, and
 	// before any work queue.
-	mu     sync.Mutex
+	mu     driver.Lock
 	flags  atomic.Uint32
 	shared bool
 	ring   driver.CQ[WC]

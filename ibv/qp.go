@@ -88,7 +88,7 @@ type workQueue struct {
 	driver.Queue
 	// mu is held by posts if shared is set, and always by control calls. The send
 	// queue's comes first.
-	mu     sync.Mutex
+	mu     driver.Lock
 	shared bool
 	// pointers reports that the CPU may write to the buffers.
 	pointers bool

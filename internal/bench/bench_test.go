@@ -192,34 +192,37 @@ func onOtherCore(b *testing.B, f func()) func() {
 	}
 }
 
-// scattered gives the queues and the round for completions from many QPs in random order.
+// scattered gives the queues and the round for completions from many QPs in
+// random order. The simulator fills the cache with its own state, as an adapter
+// would not, so a round polls two sets of completions and times the second.
 func scattered(qps int) (shape, func(rig, *stopwatch)) {
-	const count = 2 * depth
+	const count, sets = 2 * depth, 2
 	random := rand.New(rand.NewPCG(1, uint64(qps)))
 	order := make([]int, count)
 	for i := range order {
 		order[i] = i % qps
 	}
-	return shape{qps: qps, depth: max(count/qps+1, 16), entries: count}, func(r rig, s *stopwatch) {
-		random.Shuffle(count, func(i, j int) { order[i], order[j] = order[j], order[i] })
-		for id, qp := range order {
-			s.step(false, 1, 0, func() uint64 { return r.write(qp, uint64(id)) })
-			r.step()
+	return shape{qps: qps, depth: max(sets*(count/qps+1), 16), entries: sets * count}, func(r rig, s *stopwatch) {
+		for range sets {
+			random.Shuffle(count, func(i, j int) { order[i], order[j] = order[j], order[i] })
+			for id, qp := range order {
+				s.step(false, 1, 0, func() uint64 { return r.write(qp, uint64(id)) })
+				r.step()
+			}
 		}
-		s.step(true, count, count*(count-1)/2, func() uint64 { return r.poll(count, batchSize) })
+		for range sets {
+			s.step(true, count, count*(count-1)/2, func() uint64 { return r.poll(count, batchSize) })
+		}
 	}
 }
 
-// BenchmarkManyQPs is poll16 with that many QPs on the CQ. The simulator runs on
-// another core, for an adapter does not fill this core's cache with its own state.
+// BenchmarkManyQPs is poll16 with that many QPs on the CQ.
 func BenchmarkManyQPs(b *testing.B) {
 	for _, model := range ibvsim.Models() {
 		for _, qps := range []int{1, 100, 1000} {
 			each(b, model, fmt.Sprint("qps=", qps), []path{pathC, pathOwner}, func(b *testing.B, p path) {
 				s, round := scattered(qps)
-				r := newRigs(b, model, p, s)[0]
-				r.step = onOtherCore(b, r.step)
-				measure(b, []rig{r}, round)
+				measure(b, newRigs(b, model, p, s), round)
 			})
 		}
 	}

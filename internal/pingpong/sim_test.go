@@ -15,9 +15,11 @@ import (
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibvsim"
+	"github.com/goibv/goibv/internal/libverbs"
 )
 
 func TestSimulatedLoopback(t *testing.T) {
+	checkLoopback(t, "--sim mlx5") // loads libibverbs, as Release needs
 	for _, model := range ibvsim.Models() {
 		family, _, _ := strings.Cut(string(model), "-")
 		for flag, path := range map[string]string{"cgo": "cgo", "direct": family + "dv"} {
@@ -26,6 +28,10 @@ func TestSimulatedLoopback(t *testing.T) {
 					args := fmt.Sprintf("--sim %s --path %s %s", model, flag, mode)
 					if family == "bnxt" && mode == "--transport=uc" {
 						runTool(t.Context(), args).failed(t, exitFailed, "simulated.*UC")
+						return
+					}
+					if family == "bnxt" && mode == "--transport=srq" && flag == "cgo" && libverbs.Release() < 64 {
+						runTool(t.Context(), args).failed(t, exitFailed, "crashes when a QP with an SRQ stops; use the direct path")
 						return
 					}
 					r := checkLoopback(t, args)
