@@ -75,33 +75,32 @@ func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 }
 
 // admitPlain records the leading requests that are of a common kind, valid, and fit.
-func (qp *QP) admitPlain(wrs []SendWR) (n int) {
+// A datagram QP's gate is never open.
+func (qp *QP) admitPlain(wrs []SendWR) int {
 	q := &qp.sq
 	if !q.Open() {
 		return 0
 	}
 	wrs = wrs[:q.Room(len(wrs))]
-	records, head, domain := q.Records, q.Head(), q.Domain
-	for ; n < len(wrs); n++ {
-		wr := &wrs[n]
+	records, head := q.Records, q.Head()
+	for i := range wrs {
+		wr := &wrs[i]
 		b := wr.Buf.inside()
-		if !b.Ordinary(domain) || len(wr.More) != 0 {
+		if !b.Ordinary(q.Domain) || len(wr.More) != 0 {
 			break
 		}
-		if wr.Op == OpSend {
-			if qp.plainOps&(1<<OpSend) == 0 {
-				break
-			}
-		} else if wr.Op > OpRead || qp.plainOps>>(wr.Op&15)&1 == 0 || wr.Op >= OpWrite && wr.Remote.Len < b.Len() {
+		if wr.Op != OpSend && (wr.Op > OpRead || !qp.plainOps[wr.Op] || wr.Op >= OpWrite && wr.Remote.Len < b.Len()) {
 			break
 		}
 		if wr.Flags&^(SendUnsignalled|SendFence|SendSolicited) != 0 && (wr.Flags > allSendFlags || wr.Op == OpRead || b.Len() > qp.maxInline) {
 			break
 		}
-		records.Put(head+uint32(n), wr.slot(b.Len()))
+		records.Put(head, wr.slot(b.Len()))
+		head++
 	}
-	q.Publish(head + uint32(n))
-	return n
+	n := head - q.Head()
+	q.Publish(head)
+	return int(n)
 }
 
 func (wr *SendWR) slot(length uint64) driver.Slot {

@@ -105,9 +105,9 @@ type QP struct {
 	// maxPayload is the longest message, which on UD is one packet.
 	maxPayload uint64
 	maxInline  uint64
-	// These have a bit for each Op that the transport has, and for each that needs few checks.
-	ops, plainOps uint16
-	_             driver.CacheLine
+	ops        uint16           // a bit for each Op that the transport has
+	plainOps   [OpRead + 1]bool // those of them that need few checks
+	_          driver.CacheLine
 
 	sq, rq workQueue
 
@@ -259,8 +259,8 @@ func (qp *QP) prepareQueues(port PortAttr) {
 	cfg := &qp.cfg
 	qp.ops, qp.maxPayload = transportOps[cfg.Transport], driver.MaxMessage
 	qp.maxInline = uint64(cfg.MaxInline)
-	if cfg.Transport != UD {
-		qp.plainOps = qp.ops & (sendOps | writeOps | 1<<OpRead)
+	for op := range qp.plainOps {
+		qp.plainOps[op] = Op(op).in(qp.ops)
 	}
 	qp.sq.Owner, qp.rq.Owner = (*sendOwner)(qp), (*recvOwner)(qp)
 	qp.sq.Init(cfg.SendDepth)
@@ -274,7 +274,7 @@ func (qp *QP) prepareQueues(port PortAttr) {
 	}
 	if cfg.InlineRecv {
 		qp.rq.Gate.Or(gateLists)
-		qp.plainOps &^= 1 << OpRead
+		qp.plainOps[OpRead] = false
 	}
 	if cfg.SRQ != nil {
 		qp.rq.Gate.Or(gateSRQ)

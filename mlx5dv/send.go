@@ -125,34 +125,34 @@ func (qp *queuePair) PostSend(wrs []ibv.SendWR) (n int, err error) {
 
 // writeSimple writes the leading sends and writes of one buffer, and counts them.
 // It makes no call, so that its variables stay in registers.
-func (qp *queuePair) writeSimple(wrs []ibv.SendWR, seq uint32) (n int) {
+func (qp *queuePair) writeSimple(wrs []ibv.SendWR, seq uint32) int {
 	s := &qp.sq
 	if qp.signed || qp.datagram || s.fence != 0 {
 		return 0
 	}
-	records, at := qp.sends.Records, s.posted
-	for ; n < len(wrs); n++ {
-		wr, wqe := &wrs[n], (*simpleWQE)(s.block(at))
-		b := direct.Inside(wr.Buf)
-		if wr.Flags&ibv.SendInline != 0 || len(wr.More) != 0 || b.Len() == 0 {
+	at := s.posted
+	seq -= at // each takes one block, so one count serves for both
+	for i := range wrs {
+		wr := &wrs[i]
+		if wr.Op != ibv.OpSend && wr.Op != ibv.OpWrite || wr.Flags&ibv.SendInline != 0 || len(wr.More) != 0 || direct.Inside(wr.Buf).Len() == 0 {
 			break
 		}
-		if wr.Op == ibv.OpSend {
-			wqe.head = s.head | headOpcode(opSend) | headSize(2) | headCounter(at)
-			wqe.second.set(b.Segment())
-		} else if wr.Op == ibv.OpWrite {
-			wqe.head = s.head | headOpcode(opWrite) | headSize(3) | headCounter(at)
-			(*remoteSegment)(unsafe.Pointer(&wqe.second)).set(wr.Remote.Addr, wr.Remote.Key)
-			wqe.third.set(b.Segment())
-		} else {
-			break
-		}
+		qp.sends.Mark(seq+at, uint16(at))
+		wqe, head := (*simpleWQE)(s.block(at)), s.head|headCounter(at)
+		at++
 		wqe.tail = tailFlags(sendFlags[wr.Flags&15])
-		records.Mark(seq, uint16(at))
-		seq, at = seq+1, at+1
+		data := &wqe.second
+		if wr.Op == ibv.OpSend {
+			wqe.head = head | (headOpcode(opSend) | headSize(2))
+		} else {
+			wqe.head, data = head|(headOpcode(opWrite)|headSize(3)), &wqe.third
+			(*remoteSegment)(unsafe.Pointer(&wqe.second)).set(wr.Remote.Addr, wr.Remote.Key)
+		}
+		data.set(direct.Inside(wr.Buf).Segment())
 	}
+	n := at - s.posted
 	s.posted = at
-	return n
+	return int(n)
 }
 
 // writeAny writes the WQE of request seq.

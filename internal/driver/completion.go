@@ -7,7 +7,7 @@ type completionWords struct {
 	id                        uint64
 	qp                        unsafe.Pointer
 	timestamp, length, result uint64
-	datagram                  [2]uint64
+	source, path              uint64
 }
 
 const opShift = 40 // in result
@@ -17,6 +17,6 @@ const opShift = 40 // in result
 // stalls to copy it in large ones, and saves every register for the write barrier.
 func Succeed(wc, qp unsafe.Pointer, id uint64, op uint8, length uint32) {
 	w := (*completionWords)(wc)
-	w.id, w.timestamp, w.length, w.result, w.datagram = id, 0, uint64(length), uint64(op)<<opShift, [2]uint64{}
+	w.id, w.timestamp, w.length, w.result, w.source, w.path = id, 0, uint64(length), uint64(op)<<opShift, 0, 0
 	w.qp = qp
 }
