@@ -8,10 +8,12 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -165,26 +167,31 @@ func onOtherCore(b *testing.B, f func()) func() {
 	if len(cpus) < 2 {
 		b.Skip("it takes two CPUs")
 	}
-	// A goroutine that ends while locked takes its thread, and so the pinning, with it.
-	pin := func(cpu int) {
+	pin := func(cpu int) (undo func()) {
 		runtime.LockOSThread()
 		var set unix.CPUSet
 		set.Set(cpu)
-		if err := unix.SchedSetaffinity(0, &set); err != nil {
-			b.Error(err)
+		assert.NoError(b, unix.SchedSetaffinity(0, &set))
+		return func() {
+			assert.NoError(b, unix.SchedSetaffinity(0, &allowed))
+			runtime.UnlockOSThread()
 		}
 	}
-	var asked, stop atomic.Bool
-	go func() {
-		for pin(cpus[1]); !stop.Load(); {
+	var (
+		asked, stop atomic.Bool
+		other       sync.WaitGroup
+	)
+	other.Go(func() {
+		defer pin(cpus[1])()
+		for !stop.Load() {
 			if asked.Load() {
 				f()
 				asked.Store(false)
 			}
 		}
-	}()
-	b.Cleanup(func() { stop.Store(true) })
-	pin(cpus[0])
+	})
+	b.Cleanup(func() { stop.Store(true); other.Wait() })
+	b.Cleanup(pin(cpus[0]))
 	return func() {
 		for asked.Store(true); asked.Load(); {
 			continue

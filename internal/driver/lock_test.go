@@ -18,10 +18,8 @@ func TestLockExcludes(t *testing.T) {
 		count int
 		all   sync.WaitGroup
 	)
-	all.Add(workers)
 	for range workers {
-		go func() {
-			defer all.Done()
+		all.Go(func() {
 			for i := range rounds {
 				l.Lock()
 				before := count
@@ -31,7 +29,7 @@ func TestLockExcludes(t *testing.T) {
 				count = before + 1
 				l.Unlock()
 			}
-		}()
+		})
 	}
 	all.Wait()
 	require.Equal(t, workers*rounds, count)

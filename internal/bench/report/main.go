@@ -1,5 +1,5 @@
 // Command report runs the benchmarks of package bench several times over, and
-// prints their medians and ratios as Markdown tables.
+// prints their figures and ratios as Markdown tables.
 package main
 
 import (
@@ -18,15 +18,15 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	runs := flag.Int("runs", 5, "how often to run each benchmark")
+	runs := flag.Int("runs", 11, "how often to run each benchmark")
 	only := flag.String("bench", ".", "the benchmarks to run, as for go test")
 	flag.Parse()
 
-	// Whole passes, not -count: a slow spell then hits all paths alike.
+	// Whole passes, not -count: a slow spell then spoils one sample of many figures.
 	var output bytes.Buffer
 	for run := range *runs {
 		log.Printf("pass %d of %d", run+1, *runs)
-		cmd := exec.Command("go", "test", "-run=^$", "-bench="+*only, "-benchtime=40ms", "-benchmem", "github.com/goibv/goibv/internal/bench")
+		cmd := exec.Command("go", "test", "-run=^$", "-bench="+*only, "-benchtime=10ms", "-benchmem", "github.com/goibv/goibv/internal/bench")
 		cmd.Stdout, cmd.Stderr = &output, os.Stderr
 		if err := cmd.Run(); err != nil {
 			log.Fatalf("%s%v", &output, err)
@@ -43,12 +43,14 @@ type table struct {
 	samples     map[[2]string][]float64
 }
 
-func (t *table) median(row, path string) (float64, bool) {
-	samples := slices.Sorted(slices.Values(t.samples[[2]string{row, path}]))
+// figure is the median round of the quietest pass. Other work on the same core,
+// such as another virtual machine's, can double a whole pass of any one path.
+func (t *table) figure(row, path string) (float64, bool) {
+	samples := t.samples[[2]string{row, path}]
 	if len(samples) == 0 {
 		return 0, false
 	}
-	return samples[len(samples)/2], true
+	return slices.Min(samples), true
 }
 
 var (
@@ -122,12 +124,12 @@ func (t *table) print(w io.Writer) {
 	for _, row := range t.rows {
 		fmt.Fprintf(w, "| %s |", row)
 		for _, path := range t.paths {
-			ns, ok := t.median(row, path)
+			ns, ok := t.figure(row, path)
 			cell(" %.1f", ns, ok)
 		}
 		for _, r := range shown {
-			a, okA := t.median(row, r[0])
-			b, okB := t.median(row, r[1])
+			a, okA := t.figure(row, r[0])
+			b, okB := t.figure(row, r[1])
 			cell(" %.2f", a/b, okA && okB)
 		}
 		fmt.Fprintln(w)

@@ -22,7 +22,7 @@ BenchmarkHotPath/adapter=mlx5/op=recv/path=direct   	 100	 7.00 ns/op	 8 B/op	 1
 
 | adapter | op | c | direct | direct / c |
 |---|---|--:|--:|--:|
-| bnxt-p4 | send | 20.0 | 5.0 | 0.25 |
+| bnxt-p4 | send | 10.0 | 5.0 | 0.50 |
 | mlx5 | recv | | 7.0 | |
 
 Posts and polls that allocate: HotPath/adapter=mlx5/op=recv/path=direct
