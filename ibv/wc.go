@@ -23,9 +23,8 @@ type WC struct {
 	Op    Op
 	Flags WCFlags
 
-	// The rest describes a datagram, and is zero but for receives on UD. SLID, SL
+	// SrcQP and the rest describe a datagram, and are zero but for receives on UD. SLID, SL
 	// and PathBits mean something only on InfiniBand.
-
 	SrcQP     uint32
 	SLID      uint16
 	PKeyIndex uint16
