@@ -205,16 +205,12 @@ func (qp *cgoQP) fillPlain(raw []cgo.SendWR, wrs []SendWR, seq uint32) (n int) {
 	for ; n < len(wrs); n++ {
 		wr, out := &wrs[n], &raw[n]
 		b := wr.Buf.inside()
-		if b.Len() == 0 || len(wr.More) != 0 || wr.Flags&SendInline != 0 {
+		if wr.Op != OpSend && wr.Op != OpWrite || b.Len() == 0 || len(wr.More) != 0 || wr.Flags&SendInline != 0 {
 			break
 		}
-		if wr.Op == OpSend {
-			out.Opcode = cgo.OpSend
-		} else if wr.Op == OpWrite {
+		if out.Opcode = cgo.OpSend; wr.Op == OpWrite {
 			out.Opcode = cgo.OpRDMAWrite
 			out.SetRDMA(wr.Remote.Addr, wr.Remote.Key)
-		} else {
-			break
 		}
 		out.ID, out.NumSGE, out.Flags = id|uint64(seq+uint32(n)), 1, cgoFlags[wr.Flags&allSendFlags]
 		sges[n].Addr, sges[n].Length, sges[n].LKey = b.Segment()
