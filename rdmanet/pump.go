@@ -72,7 +72,10 @@ func (c *Conn) pump(ctx context.Context) {
 	// What arrived before the end is still owed to the reader. With no receive
 	// posted again, this is bounded.
 	for more := !errors.Is(err, ErrProtocol); more; {
-		n, _ := cq.Poll(wcs[:]) // the first failure is the cause
+		n, pollErr := cq.Poll(wcs[:])
+		if errors.Is(err, ibv.StatusFlushed) && errors.Is(pollErr, ibv.ErrDeviceLost) {
+			err = pollErr // otherwise the first failure is the cause
+		}
 		more = n > 0 && !errors.Is(c.complete(wcs[:n], false), ErrProtocol)
 	}
 	if !errors.Is(err, ErrProtocol) {

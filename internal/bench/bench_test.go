@@ -268,7 +268,8 @@ func TestRounds(t *testing.T) {
 				s := &stopwatch{t: t}
 				for _, r := range newRigs(t, model, p, oneQP) {
 					for _, o := range ops {
-						require.Zero(t, testing.AllocsPerRun(2, func() { o.round(r, s) }), o)
+						// The mean is rounded down, which absorbs other goroutines' allocations.
+						require.Zero(t, testing.AllocsPerRun(16, func() { o.round(r, s) }), o)
 					}
 					calls := math.MaxInt // the least, for the count includes other goroutines' calls
 					for range 5 {
