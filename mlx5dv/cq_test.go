@@ -16,6 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/direct"
+	"github.com/goibv/goibv/internal/driver"
 	"github.com/goibv/goibv/internal/sim"
 	"github.com/goibv/goibv/mlx5dv"
 )
@@ -52,6 +55,53 @@ func TestPurge(t *testing.T) {
 			require.Equal(t, []ibv.WC{{ID: 40, QP: r.b, Op: ibv.OpRecv, Len: 100}, {ID: 41, QP: r.a, Len: 100}}, r.poll())
 		}
 	})
+}
+
+// hookedDriver calls a function just before a QP moves to RESET.
+type (
+	hookedDriver struct {
+		direct.Driver
+		hook *func()
+	}
+	hookedDevice struct {
+		direct.Device
+		hook *func()
+	}
+	hookedQP struct {
+		direct.QP
+		hook *func()
+	}
+)
+
+func (h hookedDriver) Attach(ctx driver.Context) (direct.Device, error) {
+	dev, err := h.Driver.Attach(ctx)
+	return hookedDevice{dev, h.hook}, err
+}
+
+func (h hookedDevice) CreateQP(cfg direct.QPConfig) (direct.QP, error) {
+	qp, err := h.Device.CreateQP(cfg)
+	return hookedQP{qp, h.hook}, err
+}
+
+func (h hookedQP) Modify(attr *cgo.QPAttr, mask uint32) error {
+	if attr.State == cgo.QPStateReset {
+		(*h.hook)()
+	}
+	return h.QP.Modify(attr, mask)
+}
+
+// The adapter works until the QP is in RESET, and so writes CQEs after the first sweep.
+func TestPurgeOfLateCQEs(t *testing.T) {
+	var hook func()
+	inside := driver.Unwrap(driver.Handle[ibv.WC, ibv.SendWR, ibv.RecvWR, cgo.QPAttr](mlx5dv.Driver))
+	r := newRig(t, setup{driver: direct.Export(hookedDriver{inside, &hook})})
+	hook = r.adapter.Step
+	r.ok(r.b.Recv(1, r.mr.Slice(1024, 2048)))
+	r.ok(r.a.Send(2, r.mr.Slice(0, 100)))
+	r.ok(r.a.Reset())
+	r.ok(r.a.Connect(must(r.b.Endpoint()), ibv.ConnectConfig{}))
+	r.ok(r.a.Send(3, r.mr.Slice(0, 100))) // it has the counter that the late CQE names
+	require.Equal(t, []uint64{1}, ids(r.poll()))
 }
 
 func TestPurgeFreesSharedWQEs(t *testing.T) {

@@ -3,6 +3,7 @@
 package mlx5dv_test
 
 import (
+	"cmp"
 	"encoding/binary"
 	"testing"
 
@@ -40,6 +41,7 @@ type setup struct {
 	cgo    bool
 	memory []byte
 	poller poller
+	driver ibv.Driver
 }
 
 func must[T any](v T, err error) T {
@@ -52,7 +54,7 @@ func must[T any](v T, err error) T {
 func newRig(t *testing.T, s setup) *rig {
 	r := &rig{T: t, adapter: simtest.New(t, "mlx5", s.sim), poller: s.poller}
 	r.adapter.Pause()
-	r.dev = must(ibv.Open(r.adapter.Name(), ibv.RequireDirect(mlx5dv.Driver)))
+	r.dev = must(ibv.Open(r.adapter.Name(), ibv.RequireDirect(cmp.Or(s.driver, mlx5dv.Driver))))
 	t.Cleanup(func() {
 		r.ok(r.dev.Close())
 		live := must(r.adapter.Live())

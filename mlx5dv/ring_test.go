@@ -107,6 +107,58 @@ func TestCountersWrap(t *testing.T) {
 	}
 }
 
+// A batch has loops of its own, and here each limit falls inside one.
+func TestBatchesWrap(t *testing.T) {
+	const batch = 3
+	buf := ibv.Buffer(driver.NewBuffer(&driver.Region{LKey: 1}, 0x1000, 9))
+	for _, limit := range []uint64{1 << 16, 1 << 32} {
+		start := uint32(limit - 4*batch - 1)
+		r, wcs := newRings(cqeSize, start), make([]ibv.WC, 2*batch)
+		for first := start; first != start+8*batch; first += batch {
+			for i := range uint32(batch) {
+				r.sends.Push(driver.Slot{ID: uint64(first + i)})
+				r.recvs.Push(driver.RecvSlot(uint64(first + i)))
+			}
+			_, err := r.qp.PostSend([]ibv.SendWR{{Buf: buf}, {Op: ibv.OpWrite, Buf: buf}, {Buf: buf}})
+			require.NoError(t, err)
+			_, err = r.qp.PostRecv([]ibv.RecvWR{{Buf: buf}, {Buf: buf}, {Buf: buf}})
+			require.NoError(t, err)
+			require.Equal(t, (first+batch)&0xffff, be.U32(*r.qp.sq.bell.record).Get())
+			require.Equal(t, (first+batch)&0xffff, be.U32(*r.qp.rq.record).Get())
+
+			var want []ibv.WC
+			for i, op := range [batch]sendOpcode{opSend, opWrite, opSend} {
+				seq := first + uint32(i)
+				require.Equal(t, be.Of32(seq&0xffff<<8|uint32(op)), (*controlSegment)(r.qp.sq.block(seq)).counterOpcode)
+				r.produce(cqeSend, uint16(seq))
+				r.produce(cqeRequest, uint16(seq))
+				want = append(want, ibv.WC{ID: uint64(seq), QP: r.qp.owner, Op: ibv.OpRecv, Len: 7}, ibv.WC{ID: uint64(seq), QP: r.qp.owner})
+			}
+			n, err := r.cq.Poll(wcs)
+			require.NoError(t, err)
+			require.Equal(t, want, wcs[:n])
+		}
+	}
+}
+
+// Both a post and the repost after a page fault count in the record's 16 bits.
+func TestSharedCounterWraps(t *testing.T) {
+	const stride, start = 2 * segmentSize, 1<<16 - 5
+	srq := newSharedQueue(driver.SRQConfig{Depth: 1}, libmlx5.SRQ{Ring: memory(2 * stride), Record: new(uint32), Stride: stride, Tail: 1}, 2)
+	linkOf(srq.wqe(0)).next, srq.posted = be.Of16(1), start
+	for count := uint32(start); count < start+12; count += 2 {
+		_, err := srq.PostRecv([]ibv.RecvWR{{ID: uint64(count)}})
+		require.NoError(t, err)
+		require.Equal(t, (count+1)&0xffff, be.U32(*srq.record).Get())
+		srq.release(0, true)
+		require.Equal(t, (count+2)&0xffff, be.U32(*srq.record).Get())
+		id, ok := srq.request(1)
+		require.True(t, ok)
+		require.EqualValues(t, count, id)
+		srq.release(1, false)
+	}
+}
+
 // WQEs of three blocks straddle both the ring's end and the counters' limits.
 func TestLongWQEsWrap(t *testing.T) {
 	payload := make([]byte, 150)

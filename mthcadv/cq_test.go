@@ -3,8 +3,10 @@
 package mthcadv
 
 import (
+	"context"
 	"encoding/binary"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -31,6 +33,31 @@ func TestConsumerIndex(t *testing.T) {
 			require.Len(t, r.poll(4), 6)
 			want := map[string][][2]uint32{tavor: {{1<<24 | r.cqn, 4 - 1}, {1<<24 | r.cqn, 2 - 1}}}
 			require.Equal(t, want[s.model], r.doorbells())
+		}
+	})
+}
+
+// Arbel's sequence number starts at 1, counts events, and has two bits.
+func TestArmSequence(t *testing.T) {
+	eachPath(t, func(t *testing.T, s setup) {
+		s.channel = true
+		r := newRig(t, s)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		for round := range uint32(10) {
+			solicited := round % 2
+			require.NoError(t, r.cq.ReqNotify(solicited == 1))
+			want := map[string][2]uint32{
+				tavor: {(2+solicited)<<24 | r.cqn, 0xffffffff},
+				arbel: {(round+1)%4<<28 | (2-solicited)<<24 | r.cqn, 2 * round},
+			}
+			require.Equal(t, [][2]uint32{want[s.model]}, r.doorbells())
+			r.recv(0, 1)
+			must(r.qp.PostSend([]ibv.SendWR{{Buf: r.buf, Flags: ibv.SendSolicited}}))
+			r.adapter.Step()
+			require.Same(t, r.cq, must(r.channel.Next(ctx)))
+			r.expect(ibv.StatusSuccess, span(0, 1), span(0, 1))
+			r.doorbells()
 		}
 	})
 }

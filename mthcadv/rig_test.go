@@ -35,6 +35,7 @@ func eachPath(t *testing.T, run func(t *testing.T, s setup)) {
 type setup struct {
 	model      string
 	cgo, bench bool
+	channel    bool
 	entries    int
 	srqDepth   int
 	qp         ibv.QPConfig
@@ -46,6 +47,7 @@ type rig struct {
 	adapter *sim.Control
 	pd      *ibv.PD
 	buf     ibv.Buffer
+	channel *ibv.Channel
 	cq      *ibv.CQ
 	cqn     uint32
 	srq     *ibv.SRQ
@@ -93,7 +95,10 @@ func (r *rig) start(dev *ibv.Device, s setup) {
 	r.Cleanup(func() { require.NoError(r, dev.Close()) })
 	r.pd = must(dev.AllocPD())
 	r.buf = must(r.pd.Alloc(64, ibv.MRConfig{})).Buffer()
-	r.cq = must(dev.CreateCQ(ibv.CQConfig{Entries: s.entries, ForceCgo: s.cgo}))
+	if s.channel {
+		r.channel = must(dev.CreateChannel(ibv.ChannelConfig{ForceCgo: s.cgo}))
+	}
+	r.cq = must(dev.CreateCQ(ibv.CQConfig{Entries: s.entries, Channel: r.channel, ForceCgo: s.cgo}))
 	r.cqn = r.adapter.NewestCQ()
 	if s.srqDepth > 0 {
 		r.srq = must(r.pd.CreateSRQ(ibv.SRQConfig{Depth: s.srqDepth, ForceCgo: s.cgo}))
