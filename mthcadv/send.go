@@ -135,6 +135,7 @@ func (r *ring) chainPlain(wrs []ibv.SendWR, wait uint32) (n int) {
 		return 0
 	}
 	offset, previous := r.next, r.at(r.last)
+chain:
 	for ; n < len(wrs); n++ {
 		wr, w := &wrs[n], r.at(offset)
 		b := direct.Inside(wr.Buf)
@@ -142,15 +143,16 @@ func (r *ring) chainPlain(wrs []ibv.SendWR, wait uint32) (n int) {
 			break
 		}
 		var opcode, units uint32
-		if wr.Op == ibv.OpSend {
+		switch wr.Op {
+		case ibv.OpSend:
 			opcode, units = opSend, 2
 			w.data(unit).set(b.Segment())
-		} else if wr.Op == ibv.OpWrite {
+		case ibv.OpWrite:
 			opcode, units = opWrite, 3
 			*(*remoteSegment)(w.at(unit)) = remoteSegment{addr: be.Of64(wr.Remote.Addr), key: be.Of32(wr.Remote.Key)}
 			w.data(unit + remoteSize).set(b.Segment())
-		} else {
-			break
+		default:
+			break chain
 		}
 		if wait == 0 {
 			w.link = link{}
