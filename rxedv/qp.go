@@ -87,6 +87,17 @@ func (qp *queuePair) Detach() {
 	qp.recvCQ.qps.Delete(qp.Num())
 }
 
+// Modify resets a QP with outstanding sends twice. Linux 6.12 rewinds its requester
+// before it empties the ring, and would go on to run the erased WQEs as empty
+// writes, or take the next post for an empty ring.
+func (qp *queuePair) Modify(attr *cgo.QPAttr, mask uint32) error {
+	err := qp.QP.Modify(attr, mask)
+	if err == nil && cgo.QPAttrMask(mask)&cgo.QPAttrState != 0 && attr.State == cgo.QPStateReset && qp.sends.Head() != qp.sends.Tail() {
+		return qp.QP.Modify(attr, mask)
+	}
+	return err
+}
+
 func (qp *queuePair) Rewind() {
 	qp.sq.rewind()
 	if qp.srq == nil {
