@@ -101,7 +101,7 @@ func newGeometry(context *contextResponse, attr *cgo.DeviceAttr) (geometry, erro
 	}
 	return geometry{
 		generation: generations[chip], msnTable: context.Flags&hasMSNTable != 0, maxCQEs: context.MaxCQEs,
-		maxWRs: uint32(attr.MaxQPWR), maxSRQWRs: uint32(attr.MaxSRQWR), maxSGEs: uint32(attr.MaxSGE),
+		maxWRs: uint32(attr.MaxQPWR), maxSRQWRs: uint32(attr.MaxSRQWR), maxSGEs: uint32(attr.MaxSGE), maxSRQSGEs: uint32(attr.MaxSRQSGE),
 	}, nil
 }
 

@@ -55,7 +55,7 @@ type geometry struct {
 	variable   bool // send WQEs take only the slots that they need
 	msnTable   bool
 
-	maxCQEs, maxWRs, maxSRQWRs, maxSGEs uint32
+	maxCQEs, maxWRs, maxSRQWRs, maxSGEs, maxSRQSGEs uint32
 }
 
 func powerOfTwo(n uint32) uint32 { return 1 << bits.Len32(n-1) }
@@ -162,19 +162,26 @@ func (g *geometry) recvShape(depth, sges uint32) (recvShape, error) {
 	if sges > staticSGEs {
 		return recvShape{}, fmt.Errorf("MaxRecvSGE is %d, and a receive holds %d: %w", sges, staticSGEs, ibv.ErrLimit)
 	}
-	// With static WQEs on P7 the kernel pins room for the device's longest
-	// list, although it tells the adapter that each entry has six segments.
-	return recvShape{entries, staticSlots * slotSize, entries * (headerSlots + max(g.maxSGEs, staticSGEs)) * slotSize}, nil
+	return staticRecvShape(entries, g.maxSGEs), nil
 }
 
-// srqEntries gives the size of a shared receive ring. The kernel takes only
+// staticRecvShape has six segments in each entry. The kernel pins room for the
+// device's longest list all the same.
+func staticRecvShape(entries, longest uint32) recvShape {
+	return recvShape{entries, staticSlots * slotSize, entries * (headerSlots + max(longest, staticSGEs)) * slotSize}
+}
+
+// srqShape describes a shared receive ring. The kernel takes only
 // depths below its limit, and a ring that is not a power of two only from some
 // providers.
-func (g *geometry) srqEntries(depth uint32) (uint32, error) {
+func (g *geometry) srqShape(depth, sges uint32) (recvShape, error) {
 	entries := powerOfTwo(depth + 1)
 	if entries > g.maxSRQWRs {
-		return 0, fmt.Errorf("SRQConfig.Depth is %d, and the direct path allows %d: %w",
+		return recvShape{}, fmt.Errorf("SRQConfig.Depth is %d, and the direct path allows %d: %w",
 			depth, powerOfTwo(g.maxSRQWRs+1)/2-1, ibv.ErrLimit)
 	}
-	return entries, nil
+	if sges > staticSGEs {
+		return recvShape{}, fmt.Errorf("SRQConfig.MaxSGE is %d, and a shared receive holds %d: %w", sges, staticSGEs, ibv.ErrLimit)
+	}
+	return staticRecvShape(entries, g.maxSRQSGEs), nil
 }

@@ -47,6 +47,16 @@ func TestSizesSuitBothRoundings(t *testing.T) {
 	}
 }
 
+func TestSRQCoversWhatTheKernelPins(t *testing.T) {
+	for longest, bytes := range map[int32]uint32{6: 64 * 128, 13: 64 * 240} {
+		g, err := newGeometry(&contextResponse{CQESize: 32, ChipID: 0x1760, Flags: hasChipID}, &cgo.DeviceAttr{MaxSRQWR: 1000, MaxSRQSGE: longest})
+		require.NoError(t, err)
+		shape, err := g.srqShape(63, 6)
+		require.NoError(t, err)
+		require.Equal(t, recvShape{entries: 64, stride: 128, bytes: bytes}, shape)
+	}
+}
+
 func TestSizesPastTheRings(t *testing.T) {
 	static := geometry{generation: p7, maxWRs: 65534, maxSRQWRs: 65534, maxSGEs: 13}
 	variable := static
@@ -58,7 +68,8 @@ func TestSizesPastTheRings(t *testing.T) {
 		"index allows 65407":       second(static.sendShape(65408, 1, 0, true)),
 		"index allows 4369":        second(variable.sendShape(4370, 13, 0, true)),
 		"a receive holds 6":        second(static.recvShape(1, 7)),
-		"direct path allows 32767": second(static.srqEntries(32768)),
+		"direct path allows 32767": second(static.srqShape(32768, 1)),
+		"a shared receive holds 6": second(variable.srqShape(1, 7)),
 	} {
 		require.ErrorIs(t, err, ibv.ErrLimit, want)
 		require.ErrorContains(t, err, want)

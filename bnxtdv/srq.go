@@ -21,18 +21,18 @@ type srq struct {
 }
 
 func (d *device) CreateSRQ(cfg driver.SRQConfig) (direct.SRQ, error) {
-	entries, err := d.srqEntries(uint32(cfg.Depth))
+	shape, err := d.srqShape(uint32(cfg.Depth), uint32(cfg.MaxSGE))
 	if err != nil {
 		return nil, err
 	}
 	s := &srq{tag: cfg.Tag}
 	q := &s.ring
-	q.size, q.stride = entries, staticSlots*slotSize
-	if q.mem, err = uverbs.AllocRing(int(q.size * q.stride)); err != nil {
+	q.size, q.stride = shape.entries, shape.stride
+	if q.mem, err = uverbs.AllocRing(int(shape.bytes)); err != nil {
 		return nil, err
 	}
 	var response srqResponse
-	s.SRQ, _, err = d.NewSRQ(cfg, entries-1, uverbs.DriverData{
+	s.SRQ, _, err = d.NewSRQ(cfg, shape.entries-1, uverbs.DriverData{
 		In:  uverbs.Bytes(&srqRequest{Ring: uverbs.Address(q.mem), Handle: uint64(cfg.Tag)}),
 		Out: uverbs.Bytes(&response),
 	})
