@@ -61,6 +61,59 @@ func TestTerminalKeepsEarlierSuccesses(t *testing.T) {
 	})
 }
 
+func TestErrorReceiveFlushesTheRest(t *testing.T) {
+	eachSize(t, func(r *rig, size int) {
+		for _, kind := range []byte{rc, ud, raw} {
+			c := r.qp(ibv.QPConfig{})
+			c.receives(1, 2, 3)
+			c.sends(4)
+			r.inject(c.SendCQ(), c.receive(kind, 2, 0, 0))
+			failed := c.received(1, ibv.StatusLocalLength, 0)
+			failed.VendorErr = 2
+			require.Equal(r, []ibv.WC{failed, c.sent(4, flushed, 0), c.received(2, flushed, 0), c.received(3, flushed, 0)}, r.poll(c.SendCQ(), size))
+		}
+	})
+}
+
+func TestTerminalWithoutIndices(t *testing.T) {
+	eachModel(t, func(t *testing.T, model string) {
+		r := newRig(t, model)
+		for status := range byte(2) {
+			c := r.qp(ibv.QPConfig{})
+			c.receives(1)
+			c.sends(2)
+			e := c.terminal(none, none)
+			e[25] = status
+			r.inject(c.SendCQ(), e)
+			require.Equal(t, []ibv.WC{c.sent(2, flushed, 0), c.received(1, flushed, 0)}, r.poll(c.SendCQ(), 1))
+		}
+	})
+}
+
+// With variable WQEs a failure names a slot, which earlier laps have used too.
+func TestFailureAfterTheRingHasWrapped(t *testing.T) {
+	eachModel(t, func(t *testing.T, model string) {
+		r := newRig(t, model)
+		c := r.qp(ibv.QPConfig{SendDepth: 4})
+		buf := r.mr.Slice(0, 8)
+		write := ibv.SendWR{Op: ibv.OpWrite, Buf: buf, Remote: r.mr.Remote()}
+		empty, bad := write, write
+		empty.ID, empty.Buf, bad.ID = 1, ibv.Buffer{}, 2
+		bad.Remote.Key++
+		for range 250 {
+			must(c.PostSend([]ibv.SendWR{write, empty, write}))
+			r.adapter.Step()
+			require.Len(t, r.poll(r.first, 4), 3)
+		}
+		must(c.PostSend([]ibv.SendWR{write, empty, bad, write}))
+		r.adapter.Step()
+		wrote := func(id uint64, length uint32, status ibv.Status, code uint32) ibv.WC {
+			return ibv.WC{ID: id, QP: c.QP, Op: ibv.OpWrite, Len: length, Status: status, VendorErr: code}
+		}
+		require.Equal(t, []ibv.WC{wrote(0, 8, ok, 0), wrote(1, 0, ok, 0), wrote(2, 8, ibv.StatusRemoteAccess, 7), wrote(0, 8, flushed, 0)}, r.poll(r.first, 1))
+	})
+}
+
 func TestFlushCoversBothCQsAndLaterPosts(t *testing.T) {
 	r := newRig(t, "bnxt-p5")
 	sends, recvs := r.cq(16), r.cq(16)
@@ -203,6 +256,7 @@ func TestUnknownCQEsAreReported(t *testing.T) {
 		r.refuses(cq, newCQE(kind, 0), "unknown type")
 	}
 	r.refuses(cq, newCQE(cutoff, 0), "no resize")
+	r.refuses(cq, newCQE(cutoff, 1), "status 0x1")
 	require.Empty(t, r.poll(cq, 1))
 }
 

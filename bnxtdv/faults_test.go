@@ -1,0 +1,58 @@
+//go:build linux && cgo && amd64
+
+package bnxtdv_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/libverbs"
+)
+
+// Each fault is declared in turn, whichever release is loaded.
+func TestFaultsAreRefusedOnTheCgoPathAlone(t *testing.T) {
+	fault := errors.New("a fault of the provider")
+	post := func(c conn, wr ibv.SendWR) error {
+		_, err := c.PostSend([]ibv.SendWR{wr})
+		return err
+	}
+	for name, test := range map[string]struct {
+		faults libverbs.Faults
+		try    func(c conn, buf ibv.Buffer) error
+	}{
+		"SRQ": {libverbs.Faults{SRQ: fault}, func(c conn, _ ibv.Buffer) error {
+			_, err := c.r.pd.CreateSRQ(ibv.SRQConfig{})
+			return err
+		}},
+		"reset":  {libverbs.Faults{Reset: fault}, func(c conn, _ ibv.Buffer) error { return c.Reset() }},
+		"resize": {libverbs.Faults{Resize: fault}, func(c conn, _ ibv.Buffer) error { return c.SendCQ().Resize(1000) }},
+		"fetch and add": {libverbs.Faults{FetchAdd: fault}, func(c conn, buf ibv.Buffer) error {
+			return post(c, ibv.SendWR{Op: ibv.OpFetchAdd, Buf: buf, Remote: c.r.mr.Remote()})
+		}},
+		"send with invalidation": {libverbs.Faults{SendInv: fault}, func(c conn, buf ibv.Buffer) error {
+			return post(c, ibv.SendWR{Op: ibv.OpSendInv, Buf: buf})
+		}},
+		"inline list": {libverbs.Faults{InlineList: fault}, func(c conn, buf ibv.Buffer) error {
+			return post(c, ibv.SendWR{Flags: ibv.SendInline, Buf: buf, More: []ibv.Buffer{buf}})
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			faultsOf := libverbs.FaultsOf
+			t.Cleanup(func() { libverbs.FaultsOf = faultsOf })
+			libverbs.FaultsOf = func(uint32) libverbs.Faults { return test.faults }
+			cfg := ibv.QPConfig{MaxSendSGE: 2, MaxInline: 16}
+
+			r := newRig(t, "bnxt-p5")
+			require.NoError(t, test.try(r.qp(cfg), r.mr.Slice(0, 8)))
+
+			r = openRig(t, "bnxt-p5")
+			c := r.qp(cfg)
+			require.ErrorIs(t, test.try(c, r.mr.Slice(0, 8)), fault)
+			c.exchange(1)
+			require.Equal(t, []ibv.WC{c.received(0, ok, 8), c.sent(0, ok, 0)}, r.poll(r.first, 4), "the QP still works")
+		})
+	}
+}
