@@ -87,6 +87,7 @@ func TestArmCarriesTheToggle(t *testing.T) {
 
 // The simulated FIFO stays full until the kernel is told, so a post that returns has waited for it.
 func TestPacing(t *testing.T) {
+	trustResize(t)
 	rigs := []*rig{newRig(t, "bnxt-p5"), newRig(t, "bnxt-p7")}
 	if newProvider(t) {
 		rigs = append(rigs, openRig(t, "bnxt-p7"))

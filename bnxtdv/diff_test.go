@@ -121,7 +121,7 @@ var differences = []difftest.Difference{{
 		return dropBells(provider, consumed)+dropBells(driver, consumed) > 0
 	},
 }, {
-	Field: "index of an arm", Why: "the CQ rings differ in size; the adapter checks the index and its epoch, and the events depend on them",
+	Field: "index of an arm", Why: "the CQ rings may differ in size; the adapter checks the index and its epoch, and the events depend on them", Sometimes: true,
 	Settle: inBells(func(_ testing.TB, provider, driver uint64) uint64 {
 		if driver>>bellTypeShift <= bellConsumed {
 			return provider

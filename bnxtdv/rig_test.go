@@ -67,6 +67,9 @@ func newProvider(t *testing.T) bool {
 	var variable bool
 	cq := r.cqNums[r.cq(1)]
 	r.adapter.Do(func(d *sim.Device) { variable = bnxt.Variable(d.CQ(cq)) })
+	if release := libverbs.Release(); release != 0 {
+		require.Equal(t, release >= 54, variable, "variable WQEs under rdma-core %d", release)
+	}
 	return variable
 }
 
