@@ -4,6 +4,7 @@ package bnxtdv_test
 
 import (
 	"errors"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -55,4 +56,35 @@ func TestFaultsAreRefusedOnTheCgoPathAlone(t *testing.T) {
 			require.Equal(t, []ibv.WC{c.received(0, ok, 8), c.sent(0, ok, 0)}, r.poll(r.first, 4), "the QP still works")
 		})
 	}
+}
+
+// At each terminal CQE, libbnxt_re 64 locks the QP's other CQ while it holds this one's lock.
+func TestBothCQsOfAStoppedQPArePolledAtOnce(t *testing.T) {
+	r := openRig(t, "bnxt-p5")
+	cqs := []*ibv.CQ{r.cq(4096), r.cq(4096)}
+	c := r.qp(ibv.QPConfig{SendCQ: cqs[0], RecvCQ: cqs[1]})
+	c.sends(1)
+	c.receives(1)
+	var flushes [2]int
+	for range 20 {
+		for _, cq := range cqs {
+			for range 2000 {
+				r.inject(cq, c.terminal(none, none))
+			}
+		}
+		r.adapter.TakeTrace()
+		var pollers, ready sync.WaitGroup
+		ready.Add(len(cqs))
+		for i, cq := range cqs {
+			pollers.Add(1)
+			go func() {
+				defer pollers.Done()
+				ready.Done()
+				ready.Wait()
+				flushes[i] += must(cq.Poll(make([]ibv.WC, 2)))
+			}()
+		}
+		pollers.Wait()
+	}
+	require.Equal(t, [2]int{1, 1}, flushes)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"sync"
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv/cgo"
@@ -46,6 +47,8 @@ type cgoCQ struct {
 	stamps []uint64
 	fixed  error // why it cannot be resized, or nil
 	asked  int   // the size, where the provider's is not to be trusted, or else 0
+	// turn is the provider's PollLock once a QP has this CQ and another, or nil.
+	turn *sync.Mutex
 }
 
 func (d cgoDevice) CreateCQ(cfg driver.CQConfig) (driver.CQ[WC], error) {
@@ -74,6 +77,10 @@ func (cq *cgoCQ) Resize(entries int, sweep func()) error {
 	if cq.fixed != nil || entries == cq.asked {
 		return cq.fixed
 	}
+	if cq.turn != nil { // the provider polls
+		cq.turn.Lock()
+		defer cq.turn.Unlock()
+	}
 	err := cq.CQ.Resize(entries, sweep)
 	if err == nil && cq.asked != 0 {
 		cq.asked = entries
@@ -93,10 +100,15 @@ func (cq *cgoCQ) Poll(wcs []WC) (n int, err error) {
 	for {
 		raw := cq.raw[:min(len(cq.raw), len(wcs)-n)]
 		var got int
-		if cq.stamp == 0 {
-			got, err = cq.Verbs.Poll(raw)
-		} else {
+		switch {
+		case cq.stamp != 0:
 			got, err = cq.Verbs.PollStamped(raw, cq.stamps, cq.stamp)
+		case cq.turn == nil:
+			got, err = cq.Verbs.Poll(raw)
+		default:
+			cq.turn.Lock()
+			got, err = cq.Verbs.Poll(raw)
+			cq.turn.Unlock()
 		}
 		if err != nil {
 			err = badCompletion("the provider could not read it")

@@ -64,6 +64,7 @@ type cgoQP struct {
 	sends, recvs   *driver.Queue
 	num            uint32
 	datagram       bool
+	resetTwice     bool
 	generation     uint64
 	faults         *libverbs.Faults // or nil
 	handles        *sync.RWMutex
@@ -83,7 +84,7 @@ func (d cgoDevice) CreateQP(cfg seamConfig) (seamQP, error) {
 		sends: cfg.Sends, recvs: cfg.Recvs, datagram: cfg.Transport == driver.UD, handles: &cfg.Blank.QP.pd.handles,
 	}
 	qp.srq, _ = cfg.SRQ.(*cgoSRQ)
-	if d.faults != (libverbs.Faults{}) {
+	if qp.resetTwice = d.faults.ResetTwice; d.faults != (libverbs.Faults{ResetTwice: qp.resetTwice}) {
 		qp.faults = &d.faults
 	}
 	qp.send.reset(1)
@@ -95,6 +96,9 @@ func (d cgoDevice) CreateQP(cfg seamConfig) (seamQP, error) {
 func (qp *cgoQP) Attach() {
 	qp.sendCQ.qps.Put(qp.owner.num, qp)
 	qp.recvCQ.qps.Put(qp.owner.num, qp)
+	if qp.faults != nil && qp.sendCQ != qp.recvCQ {
+		qp.sendCQ.turn, qp.recvCQ.turn = qp.faults.PollLock, qp.faults.PollLock
+	}
 }
 
 func (qp *cgoQP) Detach() {
@@ -104,8 +108,14 @@ func (qp *cgoQP) Detach() {
 }
 
 func (qp *cgoQP) Modify(attr *cgo.QPAttr, mask uint32) error {
-	if qp.faults != nil && qp.faults.Reset != nil && QPMask(mask)&AttrState != 0 && attr.State == cgo.QPStateReset {
+	reset := QPMask(mask)&AttrState != 0 && attr.State == cgo.QPStateReset
+	if reset && qp.faults != nil && qp.faults.Reset != nil {
 		return qp.faults.Reset
+	}
+	if reset && qp.resetTwice && qp.sends.Head() != qp.sends.Tail() {
+		if err := qp.QP.Modify(attr, mask); err != nil {
+			return err
+		}
 	}
 	return qp.QP.Modify(attr, mask)
 }

@@ -22,7 +22,8 @@ func must[T any](v T, err error) T {
 }
 
 func TestGuestResetForgetsOutstandingSends(t *testing.T) {
-	resetForgets(t, ibv.RequireDirect(rxedv.Driver))
+	t.Run("direct", func(t *testing.T) { resetForgets(t, ibv.RequireDirect(rxedv.Driver)) })
+	t.Run("cgo", func(t *testing.T) { resetForgets(t) })
 }
 
 // resetForgets watches the peer's PSN, which counts packets that nobody posted too.

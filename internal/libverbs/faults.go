@@ -18,17 +18,26 @@ type Faults struct {
 	// Sizes says that a CQ reports more entries than it holds, and that a resize
 	// to the present size fails.
 	Sizes bool
+	// PollLock, if set, must be held to poll a CQ of a QP that has two. At a
+	// terminal CQE the provider locks the other CQ too, so two pollers deadlock.
+	PollLock *sync.Mutex
+	// ResetTwice says that one reset leaves the kernel at its old place in a send
+	// ring that was not empty.
+	ResetTwice bool
 }
 
-const broadcom = 0x14e4
+const broadcom, softRoCE = 0x14e4, 0xffffff
 
 // FaultsOf gives the faults of the loaded provider for a PCI vendor's adapters.
 // A test replaces it to reach what a fault forbids.
 var FaultsOf = func(vendor uint32) Faults {
-	if vendor != broadcom {
-		return Faults{}
+	switch vendor {
+	case broadcom:
+		return bnxtFaults(Release())
+	case softRoCE:
+		return Faults{ResetTwice: true}
 	}
-	return bnxtFaults(Release())
+	return Faults{}
 }
 
 func bnxtFaults(release int) Faults {
@@ -43,6 +52,10 @@ func bnxtFaults(release int) Faults {
 		}
 		return fmt.Errorf("%w: libbnxt_re %d %s; %s", errors.ErrUnsupported, release, fault, cure)
 	}
+	var pollLock *sync.Mutex
+	if release >= 64 {
+		pollLock = new(sync.Mutex)
+	}
 	return Faults{
 		// It lists the QP's absent receive queue for flushing, and follows a null pointer.
 		SRQ: during(37, 64, "crashes when a QP with an SRQ stops"),
@@ -54,6 +67,7 @@ func bnxtFaults(release int) Faults {
 		SendInv:    during(47, unmended, "gives a send with invalidation no valid type"),
 		InlineList: during(37, 47, "garbles inline data from several buffers"),
 		Sizes:      true,
+		PollLock:   pollLock,
 	}
 }
 
