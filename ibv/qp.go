@@ -260,7 +260,7 @@ func (qp *QP) prepareQueues(port PortAttr) {
 	qp.ops, qp.maxPayload = transportOps[cfg.Transport], driver.MaxMessage
 	qp.maxInline = uint64(cfg.MaxInline)
 	for op := range qp.plainOps {
-		qp.plainOps[op] = Op(op).in(qp.ops)
+		qp.plainOps[op] = Op(op).in(qp.ops) && (Op(op) != OpSendInv || qp.checkInvalidation() == nil)
 	}
 	qp.sq.Owner, qp.rq.Owner = (*sendOwner)(qp), (*recvOwner)(qp)
 	qp.sq.Init(cfg.SendDepth)

@@ -67,7 +67,7 @@ func TestRefusedRequestEndsItsBatch(t *testing.T) {
 	eachPath(t, func(t *testing.T, s setup) {
 		r := newRig(t, s)
 		r.recv(0, 2)
-		n, err := r.qp.PostSend([]ibv.SendWR{{ID: 0, Buf: r.buf}, {Op: ibv.OpSendInv}, {}})
+		n, err := r.qp.PostSend([]ibv.SendWR{{ID: 0, Buf: r.buf}, {Op: ibv.OpSendInv, Buf: r.buf}, {}})
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.Equal(t, 1, n)
 		r.send(1, 2)
