@@ -209,7 +209,7 @@ func (c *cq) decodeTerminal(e *entry, wcs []ibv.WC) (n int, done bool, err error
 	if qp == &noQP {
 		return 0, true, nil // destroying a QP may give one more, which nobody needs
 	}
-	if q := &qp.sq; q.live == c && body.sendIndex != noIndex {
+	if q := &qp.sq; q.cq == c && q.live != nil && body.sendIndex != noIndex {
 		if count := q.upTo(body.sendIndex); count > q.outstanding() {
 			err = direct.BadCompletion("QP %#x has no outstanding send at index %d", qp.Num(), body.sendIndex)
 		} else if n, done = q.succeed(count, wcs); !done {

@@ -20,7 +20,7 @@ type queue struct {
 	// The poller's. The oldest request has the number tail, and CQEs know it by
 	// index, which wraps at entries.
 	tail, index, entries uint32
-	// live is cq, or nil once the adapter's CQEs no longer count.
+	// live is cq, or nil once the adapter's CQEs no longer count. Only cq's poller may read it.
 	live, cq *cq
 	requests *driver.Queue
 	owner    *ibv.QP

@@ -256,6 +256,16 @@ func BenchmarkClose(b *testing.B) {
 	}
 }
 
+// least counts again, a few times, while it gets more than want: the process's
+// counters include what other goroutines do.
+func least(want int, count func() int) int {
+	got := count()
+	for tries := 0; got > want && tries < 5; tries++ {
+		got = count()
+	}
+	return got
+}
+
 // TestRounds checks that every path does the work that it is timed for, that
 // none allocates, and how many cgo calls each makes.
 func TestRounds(t *testing.T) {
@@ -268,20 +278,20 @@ func TestRounds(t *testing.T) {
 				s := &stopwatch{t: t}
 				for _, r := range newRigs(t, model, p, oneQP) {
 					for _, o := range ops {
-						// The mean is rounded down, which absorbs other goroutines' allocations.
-						require.Zero(t, testing.AllocsPerRun(16, func() { o.round(r, s) }), o)
+						require.Zero(t, least(0, func() int { return int(testing.AllocsPerRun(1, func() { o.round(r, s) })) }), o)
 					}
-					calls := math.MaxInt // the least, for the count includes other goroutines' calls
-					for range 5 {
-						before := runtime.NumCgoCall()
-						opSend16.round(r, s)
-						calls = min(calls, int(runtime.NumCgoCall()-before))
+					calls := func(want int) {
+						require.Equal(t, want, least(want, func() int {
+							before := runtime.NumCgoCall()
+							opSend16.round(r, s)
+							return int(runtime.NumCgoCall() - before)
+						}))
 					}
 					switch p {
 					case pathCgo, pathBare:
-						require.Equal(t, depth+depth/batchSize+2*depth, calls)
+						calls(depth + depth/batchSize + 2*depth)
 					case pathDirect, pathOwner, pathView:
-						require.Zero(t, calls)
+						calls(0)
 					}
 				}
 			})
