@@ -1,5 +1,10 @@
 package conformance
 
+import (
+	"fmt"
+	"os"
+)
+
 // SoftRoCE is a Soft-RoCE device under libibverbs. For a driver, set Options and Path.
 func SoftRoCE(device string) Target {
 	return Target{
@@ -13,7 +18,7 @@ func SoftRoCE(device string) Target {
 			OnDemand:      "the kernel's rxe reports no on-demand paging",
 			DMABuf:        "the provider has no reg_dmabuf_mr",
 		},
-		Faults: []Fault{
+		Faults: append([]Fault{
 			{Case: "status/bad_lkey_RC", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
 			{Case: "status/bad_lkey_UC", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
 			{Case: "status/bad_lkey_UD", Symptom: "got send: local QP operation error, id 2", Why: rxeOldKeyStatus, Sometimes: true},
@@ -31,7 +36,21 @@ func SoftRoCE(device string) Target {
 			{Case: "cq/notify_failure", Symptom: timedOut, Why: "the kernel's rxe_cq_post does not count a failure as solicited"},
 			{Case: "event/established", Symptom: timedOut, Why: "the kernel's rxe never raises IB_EVENT_COMM_EST"},
 			{Case: "event/access_error", Symptom: timedOut, Why: "the kernel's rxe never raises IB_EVENT_QP_ACCESS_ERR"},
-		},
+		}, oldKernelFaults()...),
+	}
+}
+
+// oldKernelFaults gives what Linux 6.1 gets wrong and 6.12 does not.
+func oldKernelFaults() []Fault {
+	var major, minor int
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease") // an unknown kernel is excused nothing
+	if _, err := fmt.Sscanf(string(release), "%d.%d", &major, &minor); err != nil || major > 6 || major == 6 && minor >= 12 {
+		return nil
+	}
+	untested := major != 6 || minor != 1
+	return []Fault{
+		{Case: "state/SQD", Symptom: timedOut, Why: "the old rxe_qp_from_attr does not wake the requester at RTS", Sometimes: untested},
+		{Case: "event/burst", Symptom: timedOut, Why: "the old rxe never raises IB_EVENT_QP_LAST_WQE_REACHED", Sometimes: untested},
 	}
 }
 
