@@ -32,6 +32,10 @@ type Device struct {
 	events dispatcher
 }
 
+// openDevices keeps every open device, and so all its objects, from the collector.
+// The adapter may use their memory until Close, and a collected pin is a panic.
+var openDevices sync.Map
+
 // Open opens the named device (ibv_open_device). An empty name means the first
 // device with an active port, or else the first that can be opened.
 func Open(name string, opts ...Option) (*Device, error) {
@@ -108,6 +112,7 @@ func open(from *cgo.Device, o options) (*Device, error) {
 	if err := d.start(from, o); err != nil {
 		return nil, errors.Join(d.fail("open", err), d.release())
 	}
+	openDevices.Store(d, struct{}{})
 	return d, nil
 }
 
@@ -138,6 +143,7 @@ func (d *Device) start(from *cgo.Device, o options) error {
 
 // release undoes as much of open as was done.
 func (d *Device) release() error {
+	defer openDevices.Delete(d)
 	err := d.events.stop()
 	if d.preferred != nil {
 		err = errors.Join(err, gone(d.preferred.Close()))

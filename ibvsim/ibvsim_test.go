@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -257,6 +258,25 @@ func TestLossUnderTraffic(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestForgottenDeviceKeepsItsMemory(t *testing.T) {
+	a := newAdapter(t, ibvsim.Config{Model: ibvsim.MLX5})
+	idle := goleak.IgnoreCurrent()
+	dev := must(ibv.Open(a.Name()))
+	mr := must(must(dev.AllocPD()).Alloc(1<<13, ibv.MRConfig{}))
+	device, memory := weak.Make(dev), weak.Make(&mr.Bytes()[0])
+	require.NoError(t, a.Remove())
+	goleak.VerifyNone(t, idle) // no reader of events refers to it any more
+
+	runtime.GC()
+	require.NotNil(t, device.Value(), "a collected pin ends the process")
+	require.NotNil(t, memory.Value())
+	require.NoError(t, device.Value().Close())
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		return device.Value() == nil && memory.Value() == nil
+	}, 10*time.Second, time.Millisecond)
 }
 
 // pingPong sends and receives n messages, and never yields its CPU.
