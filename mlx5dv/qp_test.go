@@ -183,8 +183,7 @@ func TestHotPathIsPureGo(t *testing.T) {
 					}
 				}
 			})
-			// The device's two event readers each make one call as they start.
-			assert.LessOrEqual(t, runtime.NumCgoCall()-calls, int64(2), "cgo calls in %d runs", runs)
+			assert.Equal(t, calls, runtime.NumCgoCall(), "cgo calls in %d runs", runs)
 			assert.Zero(t, allocs)
 			assert.Equal(t, (runs+1)*each, succeeded)
 		})

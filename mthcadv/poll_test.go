@@ -227,7 +227,7 @@ func TestHotPathIsPureGo(t *testing.T) {
 				completions++
 			}
 		}))
-		require.Less(t, runtime.NumCgoCall()-before, int64(10), "the event readers make a few as they start")
+		require.Equal(t, before, runtime.NumCgoCall())
 		require.Equal(t, 400, completions)
 	})
 }

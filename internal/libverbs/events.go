@@ -26,7 +26,13 @@ func (s *source[E]) init(fd int, get func() (E, error)) (err error) {
 	if s.file, err = pollable(fd); err != nil {
 		return err
 	}
-	s.try = func(uintptr) bool {
+	begun := false
+	s.try = func(fd uintptr) bool {
+		// A reader starts whenever it is scheduled, so it enters C only once there is
+		// an event. Else its call would count as one of a direct path's.
+		if begun = begun || !quiet(fd); !begun {
+			return false
+		}
 		s.event, s.err = get()
 		return !errors.Is(s.err, syscall.EAGAIN)
 	}

@@ -18,3 +18,9 @@ func pollable(fd int) (*os.File, error) {
 	}
 	return os.NewFile(uintptr(dup), "rdma events"), nil
 }
+
+// quiet reports that fd has neither an event nor an error to read.
+func quiet(fd uintptr) bool {
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return ready == 0 && err == nil
+}

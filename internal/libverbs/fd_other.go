@@ -8,3 +8,5 @@ import (
 )
 
 func pollable(int) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+func quiet(uintptr) bool { return false }
