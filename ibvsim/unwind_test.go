@@ -44,6 +44,7 @@ type tour struct {
 	memory  []weak.Pointer[byte] // all that has been offered for registration
 	opening int                  // the number of commands that Open took
 	err     error                // the first failure
+	strays  bool                 // the provider may leave a queue for Close to free
 }
 
 // step runs a constructor or a change, unless one has failed. One that fails
@@ -56,7 +57,9 @@ func (r *tour) step(name string, do func() error) {
 	before := r.objects()
 	if err := do(); errors.Is(err, injected) || err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		r.err = fmt.Errorf("%s: %w", name, err)
-		require.Equal(r, before, r.objects(), "after %v", r.err)
+		if !r.strays {
+			require.Equal(r, before, r.objects(), "after %v", r.err)
+		}
 	}
 }
 
@@ -142,7 +145,10 @@ func (r *tour) pinned() (n int) {
 	return n
 }
 
-const injected = syscall.ENOMEM
+const (
+	injected  = syscall.ENOMEM
+	getToggle = "0x1002/0x1000" // BNXT_RE_METHOD_GET_TOGGLE_MEM
+)
 
 // In a driver's namespace, the second method of an object destroys it.
 var destroying = regexp.MustCompile(`^DESTROY|^DEALLOC|/0x1001$`)
@@ -178,6 +184,10 @@ func TestEveryCommandMayFail(t *testing.T) {
 			case i < opening && destroying.MatchString(name):
 				run() // a driver's probe cannot free the memory of a queue that the kernel keeps
 				usage.Rings = simtest.CurrentUsage(t).Rings
+			case strings.HasPrefix(string(model), "bnxt") && opts == nil && strings.HasSuffix(name, getToggle):
+				r.strays = true // libbnxt_re does not destroy the queue that it has just made
+				run()
+				r.strays = false
 			case name == "POLL_CQ":
 				leaks = growsSteadily(run)
 				_ = r.adapter.TakeViolations() // a resize goes on, and the kernel keeps its pin of the old ring
