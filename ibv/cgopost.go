@@ -122,6 +122,10 @@ func (qp *cgoQP) Modify(attr *cgo.QPAttr, mask uint32) error {
 
 func (qp *cgoQP) Rewind() { qp.generation = generations.Add(1) << 32 & idGeneration }
 
+// refuses reports whether the provider's result of a post stands. On a lost device
+// it does not: the requests stay on record for the flush, which may have them already.
+func (qp *cgoQP) refuses(err error) bool { return err != nil && !qp.owner.dev.lost.Load() }
+
 func (qp *cgoQP) Send(id uint64, b driver.Buffer) error {
 	if !qp.sends.Takes(b) || qp.sends.Full() {
 		return qp.sends.Owner.Detour(id, b)
@@ -131,7 +135,7 @@ func (qp *cgoQP) Send(id uint64, b driver.Buffer) error {
 	wr := &wrs[0]
 	wr.ID, wr.NumSGE, wr.Opcode, wr.Flags = idSend|qp.generation|uint64(seq), 1, cgo.OpSend, cgo.SendSignaled
 	sges[0].Addr, sges[0].Length, sges[0].LKey = b.Segment()
-	if n, err := qp.Verbs.PostSend(wrs, sges); err != nil {
+	if n, err := qp.Verbs.PostSend(wrs, sges); qp.refuses(err) {
 		return qp.sends.Owner.Refused(1-n, err)
 	}
 	return nil
@@ -145,7 +149,7 @@ func (qp *cgoQP) Recv(id uint64, b driver.Buffer) error {
 	wrs, sges := qp.recv.wrs[:1], qp.recv.sges[:1]
 	wrs[0].ID, wrs[0].NumSGE = idRecv|qp.generation|uint64(seq), 1
 	sges[0].Addr, sges[0].Length, sges[0].LKey = b.Segment()
-	if n, err := qp.Verbs.PostRecv(wrs, sges); err != nil {
+	if n, err := qp.Verbs.PostRecv(wrs, sges); qp.refuses(err) {
 		return qp.recvs.Owner.Refused(1-n, err)
 	}
 	return nil
@@ -195,8 +199,8 @@ func (qp *cgoQP) PostSend(wrs []SendWR) (int, error) {
 		}
 	}
 	n, err := qp.Verbs.PostSend(raw, qp.send.sges)
-	if err == nil {
-		return n, stale
+	if !qp.refuses(err) {
+		return len(raw), stale
 	}
 	// The request has been checked, so it is the operation that the provider lacks.
 	if n < len(wrs) && errors.Is(err, syscall.EINVAL) && wrs[n].Op > OpSendImm {
@@ -281,7 +285,10 @@ func (qp *cgoQP) PostRecv(wrs []RecvWR) (int, error) {
 	for i := range wrs {
 		raw[i].ID, raw[i].NumSGE = idRecv|qp.generation|uint64(seq+uint32(i)), qp.recv.sges.add(wrs[i].Buf, wrs[i].More, false)
 	}
-	return qp.Verbs.PostRecv(raw, qp.recv.sges)
+	if n, err := qp.Verbs.PostRecv(raw, qp.recv.sges); qp.refuses(err) {
+		return n, err
+	}
+	return len(wrs), nil
 }
 
 type cgoSRQ struct {
