@@ -215,10 +215,10 @@ func (q *sendQueue) putInline(wr *ibv.SendWR) (slots, length uint32) {
 	for i, buf := -1, wr.Buf; ; buf = wr.More[i] {
 		data := direct.Inside(buf).Bytes()
 		length += uint32(len(data))
-		if n := copy(room, data); n == len(data) {
+		if n := direct.CopyInline(room, data); n == len(data) {
 			room = room[n:]
 		} else {
-			room = ring[copy(ring, data[n:]):]
+			room = ring[direct.CopyInline(ring, data[n:]):]
 		}
 		if i++; i >= len(wr.More) {
 			return headerSlots + slotsFor(length), length

@@ -238,8 +238,8 @@ func (s *sendRing) writeInline(n uint32, wr *ibv.SendWR) uint32 {
 			buf = wr.More[i]
 		}
 		payload := buf.Bytes()
-		if fitted := copy(ring[at:], payload); fitted < len(payload) {
-			at = copy(ring, payload[fitted:])
+		if fitted := direct.CopyInline(ring[at:], payload); fitted < len(payload) {
+			at = direct.CopyInline(ring, payload[fitted:])
 		} else {
 			at += fitted
 		}

@@ -173,7 +173,7 @@ func (w wqe) putInline(size uint32, first ibv.Buffer, more []ibv.Buffer) uint32 
 
 func (w wqe) putBytes(offset uint32, buf ibv.Buffer) uint32 {
 	b := direct.Inside(buf).Bytes()
-	return offset + uint32(copy(unsafe.Slice((*byte)(w.at(offset)), len(b)), b))
+	return offset + uint32(direct.CopyInline(unsafe.Slice((*byte)(w.at(offset)), len(b)), b))
 }
 
 // endList marks the end of a receive's list, unless it fills the WQE's room.

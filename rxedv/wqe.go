@@ -61,7 +61,7 @@ func (p *payload) gather(buf ibv.Buffer, inline bool) {
 	switch b := direct.Inside(buf); {
 	case b.Len() == 0:
 	case inline:
-		p.Len += uint32(copy(unsafe.Slice((*byte)(unsafe.Add(p.tail(), p.Len)), b.Len()), b.Bytes()))
+		p.Len += uint32(direct.CopyInline(unsafe.Slice((*byte)(unsafe.Add(p.tail(), p.Len)), b.Len()), b.Bytes()))
 		p.Remaining = p.Len
 	default:
 		p.add(segment{b.Addr(), uint32(b.Len()), b.LKey()})

@@ -29,6 +29,7 @@ func workCases() []testCase {
 		each("full_queues", fullQueues, transports),
 		each("mixed", func(e *env, tr ibv.Transport) { mixed(e, ibv.QPConfig{Transport: tr}) }, transports),
 		[]testCase{
+			test("inline_handed_over", inlineHandedOver, Inline),
 			test("mixed_inline_recv", func(e *env) { mixed(e, ibv.QPConfig{InlineRecv: true}) }),
 			test("short_forms", shortForms),
 			test("read", func(e *env) { reads(e, false) }),
@@ -108,6 +109,21 @@ func inlineSends(e *env, tr ibv.Transport) {
 		b.received(ibv.WC{ID: 1, Len: uint32(size)})
 		e.holds(in.Bytes()[b.head:], pattern(size, size))
 	}
+}
+
+// inlineHandedOver has nothing but the completion pass a buffer from the poster
+// to the poller, which the race detector must accept.
+func inlineHandedOver(e *env) {
+	a, b := e.pair(ibv.QPConfig{MaxInline: maxInline})
+	wr, in := ibv.SendWR{ID: 2, Flags: ibv.SendInline, Buf: a.buf(0, 8)}, b.buf(0, 8)
+	fill(wr.Buf.Bytes(), 1)
+	check(b.Recv(1, in))
+	e.together(func() { must(a.PostSend([]ibv.SendWR{wr})) }, func() {
+		e.expect(a.SendCQ(), a.done(wr, ibv.StatusSuccess))
+		fill(wr.Buf.Bytes(), 2)
+	})
+	b.received(ibv.WC{ID: 1, Len: 8})
+	e.holds(in.Bytes(), pattern(8, 1))
 }
 
 func writes(e *env, tr ibv.Transport) {

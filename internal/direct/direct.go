@@ -28,6 +28,14 @@ func Export(d Driver) ibv.Driver { return ibv.Driver(driver.Wrap(d)) }
 // Inside shows a buffer's region, address and key.
 func Inside(b ibv.Buffer) driver.Buffer { return driver.Buffer(b) }
 
+// CopyInline is copy for an inline payload. The race detector learns that it
+// comes before the request's completion.
+func CopyInline(to, payload []byte) int {
+	n := copy(to, payload)
+	driver.Posting()
+	return n
+}
+
 // BadCompletion is Poll's error for a CQE that makes no sense.
 func BadCompletion(format string, args ...any) error {
 	return &ibv.Error{Verb: "poll", Err: fmt.Errorf("%w: %w", ibv.ErrBadCompletion, fmt.Errorf(format, args...))}
