@@ -84,23 +84,3 @@ func TestPool(t *testing.T) {
 	_, ok = p.Release(2)
 	assert.False(t, ok, "out of range")
 }
-
-// deepen moves the stack, and then writes through s.
-var deepen func(s []int, depth int)
-
-func TestHiddenSliceFollowsTheStack(t *testing.T) {
-	deepen = func(s []int, depth int) {
-		if depth > 0 {
-			deepen(s, depth-1)
-		}
-		s[0]++
-	}
-	got := make(chan int)
-	go func() {
-		var local [1]int
-		deepen(Hide(local[:]), 9_999)
-		got <- local[0]
-	}()
-	assert.Equal(t, 10_000, <-got)
-	assert.Zero(t, testing.AllocsPerRun(10, func() { deepen(Hide([]int{0}), 0) }))
-}

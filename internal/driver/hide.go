@@ -8,10 +8,14 @@ import "unsafe"
 // would be allocated on the heap. This is the one place that prevents it. It is
 // sound because the result is an ordinary slice again, which the runtime adjusts
 // when the stack moves, and because no driver keeps it past the call. In
-// between there is no call, so the stack cannot move.
+// between there is no call, so the stack cannot move. The directives keep an
+// instrumented build from adding one.
 //
 // Give the result a variable of its own: the analysis ignores the order of
 // statements, so after s = Hide(s) the argument escapes with s.
+//
+//go:nocheckptr
+//go:norace
 func Hide[T any](s []T) []T {
 	type header struct {
 		data     uintptr
