@@ -92,7 +92,7 @@ func stockBandwidth(b *testing.B, device string, source ibv.GIDEntry) {
 	require.NoError(b, err, "%s", out)
 	require.NoError(b, server.Wait())
 	// The last column, in millions of messages a second, has the most digits.
-	row := regexp.MustCompile(fmt.Sprintf(`(?m)^ *%d\s.*\s(\S+)\s*$`, benchWrite)).FindSubmatch(out)
+	row := regexp.MustCompile(fmt.Sprintf(`(?m)^ *%d\s.*[ \t]([\d.]+)[ \t]*$`, benchWrite)).FindSubmatch(out)
 	require.NotNil(b, row, "%s", out)
 	rate, err := strconv.ParseFloat(string(row[1]), 64)
 	require.NoError(b, err)
