@@ -132,17 +132,6 @@ var differences = []difftest.Difference{{
 	Field: "unused bytes of a send", Why: "the provider leaves them as they were, and the driver clears them as the kernel does", Sometimes: true,
 	Settle: difftest.InTrace(sim.TraceSend, settleUnused),
 }, {
-	Field: "empty segment", Why: "the provider leaves its address and key as they were", Sometimes: true,
-	Settle: difftest.InTrace(sim.TraceRecv, func(t testing.TB, provider, driver *sim.TraceEntry) bool {
-		const oneSegment, segmentAt, lengthAt = 48, 32, 44
-		if len(driver.Data) != oneSegment || len(provider.Data) != oneSegment || le.Uint32(driver.Data[lengthAt:]) != 0 {
-			return false
-		}
-		require.Equal(t, make([]byte, 16), driver.Data[segmentAt:])
-		clear(provider.Data[segmentAt:])
-		return true
-	}),
-}, {
 	Field: "flush of unsignalled sends", Why: "the provider reads no index in a failed or terminal CQE, so it fails sends that had succeeded",
 	Settle: settleSuccesses,
 }, {

@@ -284,6 +284,9 @@ func (qp *cgoQP) PostRecv(wrs []RecvWR) (int, error) {
 	seq := qp.recvs.Head() - uint32(len(wrs))
 	for i := range wrs {
 		raw[i].ID, raw[i].NumSGE = idRecv|qp.generation|uint64(seq+uint32(i)), qp.recv.sges.add(wrs[i].Buf, wrs[i].More, false)
+		if raw[i].NumSGE == 0 && qp.faults != nil && qp.faults.PadRecv {
+			raw[i].NumSGE, qp.recv.sges = 1, append(qp.recv.sges, cgo.SGE{})
+		}
 	}
 	if n, err := qp.Verbs.PostRecv(raw, qp.recv.sges); qp.refuses(err) {
 		return n, err

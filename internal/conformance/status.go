@@ -22,6 +22,7 @@ func statusCases() []testCase {
 			test("bad_remote_read", func(e *env) { badRemote(e, ibv.OpRead) }),
 			test("bad_remote_atomic", func(e *env) { badRemote(e, ibv.OpFetchAdd) }, Atomics),
 			test("short_receive", shortReceive),
+			test("empty_receive", emptyReceive),
 			test("forbidden_by_QP", forbiddenByQP),
 			test("RNR_exceeded", rnrExceeded),
 			test("late_receive", lateReceive),
@@ -110,6 +111,22 @@ func shortReceive(e *env) {
 	e.same(ibv.WC{ID: 2, QP: b.QP, Op: ibv.OpRecv, Status: ibv.StatusFlushed}, got[1])
 	e.same(ibv.WC{ID: 3, QP: a.QP, Len: 101, Status: ibv.StatusRemoteInvalidRequest}, sent)
 	e.same(ibv.WC{ID: 1, QP: b.QP, Op: ibv.OpRecv, Status: ibv.StatusLocalLength}, got[0])
+}
+
+// emptyReceive takes the place in the ring of a receive that had a buffer.
+func emptyReceive(e *env) {
+	a, b := e.pair(ibv.QPConfig{RecvDepth: 2})
+	fill(a.mr.Bytes(), 1)
+	for range 64 {
+		check(b.Recv(1, b.buf(0, 100)))
+		a.do(ibv.SendWR{Buf: a.buf(0, 8)})
+		b.received(ibv.WC{ID: 1, Len: 8})
+	}
+	clear(b.mr.Bytes())
+	check(b.Recv(2, ibv.Buffer{}))
+	a.post(ibv.SendWR{Buf: a.buf(0, 8)})
+	require.Error(e, e.next(b.RecvCQ()).Err())
+	e.holds(b.mr.Bytes(), nil)
 }
 
 func forbiddenByQP(e *env) {

@@ -18,6 +18,9 @@ type Faults struct {
 	// Sizes says that a CQ reports more entries than it holds, and that a resize
 	// to the present size fails.
 	Sizes bool
+	// PadRecv says that a receive must have a segment, if only an empty one.
+	// Before release 50 the adapter would else use that of an earlier receive.
+	PadRecv bool
 	// PollLock, if set, must be held to poll a CQ of a QP that has two. At a
 	// terminal CQE the provider locks the other CQ too, so two pollers deadlock.
 	PollLock *sync.Mutex
@@ -67,6 +70,7 @@ func bnxtFaults(release int) Faults {
 		SendInv:    during(47, unmended, "gives a send with invalidation no valid type"),
 		InlineList: during(37, 47, "garbles inline data from several buffers"),
 		Sizes:      true,
+		PadRecv:    true,
 		PollLock:   pollLock,
 	}
 }
