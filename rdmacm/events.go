@@ -215,7 +215,11 @@ func (i *id) destroy() error {
 	delete(i.hub.ids, i.raw)
 	hubs.Unlock()
 	defer i.hub.release()
-	err := i.raw.Destroy()
+	var err error
+	if errors.Is(context.Cause(i.life), ibv.ErrDeviceLost) {
+		err = i.raw.ReleaseDevice()
+	}
+	err = errors.Join(err, i.raw.Destroy())
 	for drained := false; !drained; {
 		select {
 		case r := <-i.requests:
@@ -223,9 +227,6 @@ func (i *id) destroy() error {
 		default:
 			drained = true
 		}
-	}
-	if errors.Is(context.Cause(i.life), ibv.ErrDeviceLost) {
-		librdmacm.Rescan()
 	}
 	return err
 }

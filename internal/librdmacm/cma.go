@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"os"
 	"runtime"
 	"sync"
 	"syscall"
@@ -88,14 +89,6 @@ func (ch Channel) Get(handle func(Event)) error {
 	return status(rc, err)
 }
 
-// Rescan makes the library close its own contexts on devices that have gone
-// (rdma_get_devices). The kernel may be waiting for that.
-func Rescan() {
-	if list := C.go_rdma_get_devices(nil); list != nil {
-		C.go_rdma_free_devices(list)
-	}
-}
-
 // ID is struct rdma_cm_id.
 type ID struct{ c *C.struct_rdma_cm_id }
 
@@ -104,6 +97,23 @@ func (ch Channel) CreateID() (ID, error) {
 	var id *C.struct_rdma_cm_id
 	rc, err := C.go_rdma_create_id(ch.c, &id, nil, C.RDMA_PS_TCP)
 	return ID{id}, status(rc, err)
+}
+
+// ReleaseDevice ends the library's own context on the ID's device, which is being
+// removed, for the kernel may be waiting for that. The descriptors stay the
+// library's to close. rdma_get_devices would close them, but before release 52 it
+// can drop the other devices too, and every later call then deadlocks.
+func (id ID) ReleaseDevice() error {
+	verbs := id.c.verbs
+	if verbs == nil {
+		return nil
+	}
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	replace := func(fd C.int) error { return syscall.Dup3(int(null.Fd()), int(fd), syscall.O_CLOEXEC) }
+	return errors.Join(replace(verbs.async_fd), replace(verbs.cmd_fd), null.Close())
 }
 
 // Destroy is rdma_destroy_id. It rejects or disconnects the peer, if there is one.

@@ -10,8 +10,6 @@
 	X(void, , rdma_destroy_event_channel, (struct rdma_event_channel *ch), (ch)) \
 	X(int, -1, rdma_get_cm_event, (struct rdma_event_channel *ch, struct rdma_cm_event **e), (ch, e)) \
 	X(int, -1, rdma_ack_cm_event, (struct rdma_cm_event *e), (e)) \
-	X(struct ibv_context **, NULL, rdma_get_devices, (int *n), (n)) \
-	X(void, , rdma_free_devices, (struct ibv_context **list), (list)) \
 	X(int, -1, rdma_create_id, \
 	  (struct rdma_event_channel *ch, struct rdma_cm_id **id, void *context, enum rdma_port_space ps), \
 	  (ch, id, context, ps)) \

@@ -19,13 +19,11 @@ type ID struct{}
 // CreateChannel fails, so that nothing else here can be reached.
 func CreateChannel() (Channel, error) { return Channel{}, errBuild }
 
-// Rescan is rdma_get_devices.
-func Rescan() {}
-
 func (Channel) FD() int                                 { return -1 }
 func (Channel) Destroy()                                {}
 func (Channel) Get(func(Event)) error                   { return errBuild }
 func (Channel) CreateID() (ID, error)                   { return ID{}, errBuild }
+func (ID) ReleaseDevice() error                         { return errBuild }
 func (ID) Destroy() error                               { return errBuild }
 func (ID) SetTOS(uint8) error                           { return errBuild }
 func (ID) SetDualStack() error                          { return errBuild }
