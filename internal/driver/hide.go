@@ -20,12 +20,19 @@ func Hide[T any](s []T) []T {
 	return *(*[]T)(unsafe.Pointer(&h))
 }
 
-// disguise passes p through an integer. The stack must not move meanwhile, so
-// the directives keep an instrumented build from adding a call.
+// disguise keeps the generic call in this package when it cannot be inlined. In
+// another package's code its argument would escape.
 //
 //go:nocheckptr
-//go:norace
-func disguise(p unsafe.Pointer) unsafe.Pointer {
-	address := uintptr(p)
-	return *(*unsafe.Pointer)(unsafe.Pointer(&address))
+func disguise(p unsafe.Pointer) unsafe.Pointer { return viaInteger[uintptr](p) }
+
+// viaInteger is the runtime's own way to hide a pointer; go vet accepts it only
+// with a type parameter. It must be a conversion: an integer that is read back
+// through memory stays an integer to the compiler, and misses a move of the stack.
+// The directive keeps an instrumented build from adding a call between the two steps.
+//
+//go:nocheckptr
+func viaInteger[Address uintptr](p unsafe.Pointer) unsafe.Pointer {
+	address := Address(p)
+	return unsafe.Pointer(address)
 }

@@ -51,3 +51,22 @@ func TestHideSurvivesAMovingStack(t *testing.T) {
 		require.Equal(t, 7, <-result, "at depth %d", depth)
 	}
 }
+
+// useTwice keeps a hidden slice in its frame while the stack moves.
+//
+//go:noinline
+func useTwice(s []int, use func([]int)) {
+	hidden := Hide(s)
+	use(hidden)
+	use(hidden)
+}
+
+func TestHiddenSliceIsSavedAsAPointer(t *testing.T) {
+	result := make(chan int)
+	go func() {
+		var array [1]int
+		useTwice(array[:], func(s []int) { s[0] += 1 + fillAt(9_999, func([]int) {}) })
+		result <- array[0]
+	}()
+	require.Equal(t, 2, <-result)
+}
