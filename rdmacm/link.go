@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 	"syscall"
 
@@ -196,7 +197,7 @@ func (l *link) ready(raw librdmacm.ID, qp *ibv.QP, attr *ibv.QPAttr) error {
 		// On RoCE the dialler takes its own interface's MTU, and no kernel compares the two.
 		return hinted(fmt.Errorf("%w: the dialler's MTU is %d, and this port's is %d", syscall.EMSGSIZE, attr.MTU, port.MTU), hintMTU)
 	}
-	if attr.Address, err = address(rtr.AH, l.path); err != nil {
+	if attr.Address, err = address(qp.PD().Device(), rtr.AH, l.path); err != nil {
 		return err
 	}
 	if err := adoptECE(raw, qp); err != nil {
@@ -227,10 +228,20 @@ func pathMTU(code uint32, most ibv.MTU) ibv.MTU {
 // established tells a QP that the iWARP handshake has taken it to RTS.
 func established(qp *ibv.QP) error { return qp.Modify(ibv.QPAttr{State: ibv.StateRTS}, ibv.AttrState) }
 
+// allows reports whether a choice has room for the connection's own GID.
+func allows(dev *ibv.Device, choice ibv.GIDChoice, ah cgo.AHAttr) bool {
+	own := ibv.GIDIndex(int(ah.SGIDIndex))
+	prefix, err := netip.ParsePrefix(choice.String())
+	if err != nil {
+		return choice == ibv.GIDChoice{} || choice == own
+	}
+	source, err := dev.SourceGID(ibv.PathConfig{Port: int(ah.Port), GID: own})
+	return err == nil && prefix.Contains(source.GID.Addr())
+}
+
 // address lays the caller's path over the kernel's.
-func address(ah cgo.AHAttr, path ibv.PathConfig) (ibv.Address, error) {
-	index, explicit := path.GID.Index()
-	if path.Port != 0 && path.Port != int(ah.Port) || path.GID != (ibv.GIDChoice{}) && (!explicit || index != int(ah.SGIDIndex)) {
+func address(dev *ibv.Device, ah cgo.AHAttr, path ibv.PathConfig) (ibv.Address, error) {
+	if path.Port != 0 && path.Port != int(ah.Port) || !allows(dev, path.GID, ah) {
 		return ibv.Address{}, &ibv.Error{
 			Err:  invalidf("the connection uses port %d and GID index %d, which are not the path's", ah.Port, ah.SGIDIndex),
 			Hint: "the local IP address decides both, so leave them unset",

@@ -27,11 +27,11 @@ func TestPathOverlay(t *testing.T) {
 			ibv.Address{LID: 9, PathBits: 1, StaticRate: 3, Path: ibv.PathConfig{Port: 1, ServiceLevel: 4}},
 		},
 	} {
-		got, err := address(c.ah, c.path)
+		got, err := address(nil, c.ah, c.path)
 		require.NoError(t, err)
 		require.Equal(t, c.want, got)
 	}
-	_, err := address(roce, ibv.PathConfig{Port: 1})
+	_, err := address(nil, roce, ibv.PathConfig{Port: 1})
 	require.ErrorContains(t, err, "uses port 2")
 }
 
