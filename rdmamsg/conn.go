@@ -112,8 +112,8 @@ func (c *Conn) failWith(cause error) {
 
 // fail ends the connection. Of the causes that race, the most telling stays.
 func (c *Conn) fail(cause error) {
-	switch cause = service.Translate(cause); {
-	case service.Stopped(cause), c.poller.iwarp && errors.Is(cause, ibv.StatusLocalQPOperation): // siw's word for a broken socket
+	switch cause = service.Translate(cause, c.poller.iwarp); {
+	case service.Stopped(cause):
 		cause = service.ErrReset
 	case errors.Is(cause, ibv.StatusLocalLength), errors.Is(cause, ibv.StatusRemoteInvalidRequest):
 		cause = fmt.Errorf("%w: %w", ErrProtocol, cause)

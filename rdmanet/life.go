@@ -97,10 +97,7 @@ func (c *Conn) finish() {
 
 // translate gives the reason for a connection's end in a socket's terms.
 func translate(err error, iwarp bool) error {
-	switch err = service.Translate(err); {
-	case service.Stopped(err) && iwarp:
-		// The end of the TCP connection stops the QP before the news of it comes.
-		return service.ErrReset
+	switch err = service.Translate(err, iwarp); {
 	case service.Stopped(err):
 		// The adapter stopped the QP itself: the link went down, or the peer reached past the ring.
 		return fmt.Errorf("%w: %w", syscall.ECONNABORTED, err)

@@ -49,9 +49,12 @@ func (silentError) Error() string { return "connection timed out: the peer has s
 func (silentError) Unwrap() error { return syscall.ETIMEDOUT }
 
 // Translate gives one of those two for what stands for it, and otherwise err.
-func Translate(err error) error {
+func Translate(err error, iwarp bool) error {
 	switch {
 	case errors.Is(err, rdmacm.ErrDisconnected), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTCONN):
+		return ErrReset
+	case iwarp && (Stopped(err) || errors.Is(err, ibv.StatusLocalQPOperation)):
+		// The end of the TCP connection stops the QP, or fails a send, before the news of it comes.
 		return ErrReset
 	case errors.Is(err, ibv.StatusRetryExceeded):
 		return ErrSilent
