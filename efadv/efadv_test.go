@@ -32,6 +32,13 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// needRelease skips what only a newer libefa has. make test-new-rdma-core runs it.
+func needRelease(t testing.TB, release int) {
+	if rdmacore.Before(release) {
+		t.Skip("it needs rdma-core", release)
+	}
+}
+
 const (
 	depth    = 32
 	slotSize = 256
@@ -47,7 +54,8 @@ type end struct {
 
 func newEnd(t *testing.T, model sim.Config, transport ibv.Transport, opts efadv.QPOptions) *end {
 	e := &end{T: t, adapter: simtest.New(t, "efa", model)}
-	dev := must(ibv.Open(e.adapter.Name()))
+	dev := must(ibv.Open(e.adapter.Name(), ibv.Direct(efadv.Driver)))
+	require.Equal(t, !rdmacore.Before(59), dev.DataPath().Direct, dev.DataPath().Reason)
 	t.Cleanup(func() { assert.NoError(t, dev.Close()) })
 	pd, access := must(dev.AllocPD()), ibv.AccessRemote
 	if model.Without != 0 {
@@ -147,6 +155,10 @@ func TestReplies(t *testing.T) {
 		require.NoError(t, a.Recv(0, a.slot(1)))
 		require.NoError(t, b.do(ibv.SendWR{Dest: must(wc.ReplyDest(nil))}).Err())
 		require.NoError(t, a.next(a.RecvCQ()).Err())
+
+		require.NoError(t, must(wc.ReplyDest(nil)).AH.Close())
+		_, err = wc.ReplyDest(nil)
+		require.ErrorContains(t, err, "names only senders that have an AH")
 	}
 }
 
@@ -223,6 +235,14 @@ func TestRefusalsSayWhy(t *testing.T) {
 	dest.QPN = 1 << 16
 	require.ErrorIs(t, a.SendTo(0, a.slot(0), dest, 0), os.ErrInvalid)
 	require.Zero(t, a.Stats().Send.Outstanding)
+}
+
+func TestOldLibefaSaysWhyItServes(t *testing.T) {
+	if path := newEnd(t, sim.Config{}, ibv.UD, efadv.QPOptions{}).DataPath(); rdmacore.Before(59) {
+		require.Contains(t, path.Reason, "rdma-core 59")
+	} else {
+		require.Equal(t, "efadv", path.Name)
+	}
 }
 
 func TestConnectionManagerSaysWhatToUse(t *testing.T) {

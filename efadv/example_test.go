@@ -17,7 +17,7 @@ import (
 func Example() {
 	adapter := must(ibvsim.New(ibvsim.Config{Model: ibvsim.EFA}))
 	defer adapter.Close()
-	dev := must(ibv.Open(adapter.Name()))
+	dev := must(ibv.Open(adapter.Name(), ibv.Direct(efadv.Driver)))
 	defer dev.Close()
 	pd := must(dev.AllocPD())
 	qp := must(efadv.CreateQP(pd, ibv.QPConfig{Transport: efadv.SRD}, efadv.QPOptions{}))

@@ -98,6 +98,7 @@ func addressOf(attr cgo.AHAttr) Address {
 type AH struct {
 	inside datapath.Address
 	node
+	gid GID
 }
 
 // CreateAH makes an address handle (ibv_create_ah). [WC.ReplyAddress] gives the
@@ -121,14 +122,17 @@ func (pd *PD) buildAH(ah *AH, addr Address) error {
 	if err := pd.dev.preferred.Resolve(&ah.inside); err != nil {
 		return firstError(err, verbs.Destroy())
 	}
-	if senders := pd.dev.senders; senders != nil {
-		senders.Store(ah.inside.Number, addr.GID)
-	}
 	ah.inside.Domain.Store(pd.tag)
+	if ah.gid = addr.GID; pd.dev.numbersSenders {
+		pd.senders.add(ah)
+	}
 	return nil
 }
 
-func (pd *PD) destroyAH(ah *AH) error { return pd.retire(&ah.inside.Domain, ah.verbs().Destroy) }
+func (pd *PD) destroyAH(ah *AH) error {
+	pd.senders.remove(ah)
+	return pd.retire(&ah.inside.Domain, ah.verbs().Destroy)
+}
 
 func (ah *AH) verbs() *cgo.AH { return (*cgo.AH)(ah.Handle()) }
 

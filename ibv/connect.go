@@ -105,7 +105,7 @@ func (qp *QP) endpoint() (Endpoint, PortAttr, error) {
 		qp.source = &source
 	}
 	return Endpoint{
-		Transport: cfg.Transport, QPN: qp.num, PSN: qp.psn, QKey: qp.qkey, LID: port.LID, GID: qp.source.GID,
+		Transport: cfg.Transport, QPN: qp.num, PSN: qp.psn, QKey: qp.qkey.Load(), LID: port.LID, GID: qp.source.GID,
 		MTU: min(cmp.Or(cfg.MTU, port.MTU), port.MTU), ReadDepth: uint8(cfg.ReadDepth),
 	}, port, nil
 }

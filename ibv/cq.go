@@ -153,7 +153,7 @@ func (cq *CQ) build() error {
 		Clock: datapath.Clock(cfg.Clock), IgnoreOverrun: cfg.IgnoreOverrun, Wake: cq.wake,
 	}
 	ring, err := cq.maker.CreateCQ(want)
-	if errors.Is(err, errors.ErrUnsupported) && !cq.maker.Direct {
+	if errors.Is(err, errors.ErrUnsupported) {
 		// The older EFA adapters refuse a channel, and no query of libibverbs tells.
 		want.Channel, cq.alarm = nil, newAlarm(cq.woken)
 		ring, err = cq.maker.CreateCQ(want)

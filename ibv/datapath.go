@@ -80,9 +80,7 @@ func (d *Device) maker(forceCgo bool) *queueMaker {
 func (d *Device) choosePath(ctx datapath.Context, o options) error {
 	faults := providerqueue.FaultsAt(ctx.VendorID, sysfsText(ctx.NodeSysfs+"/abi_version"))
 	d.flushesOnce, d.ignoresIOVA = faults.SoftIWARP || faults.EFA, faults.SoftIWARP
-	if faults.EFA {
-		d.senders = new(sync.Map)
-	}
+	d.numbersSenders = faults.EFA
 	if d.info.IWARP { // siw ignores the move, and leaves the connection up
 		faults.Reset = providerqueue.ErrOneUse
 	}
@@ -92,6 +90,9 @@ func (d *Device) choosePath(ctx datapath.Context, o options) error {
 	switch {
 	case direct != nil:
 		d.preferred, d.fallback.Reason = direct, "ForceCgo was set"
+		if faults.EFA {
+			direct.noReset = faults.Reset
+		}
 	case o.required:
 		return fmt.Errorf("%w: %w", ErrNoDirectPath, why)
 	default:

@@ -37,9 +37,9 @@ type Device struct {
 	flushesOnce bool
 	// ignoresIOVA says that the device knows a region only by its own address.
 	ignoresIOVA bool
-	// senders has the GID for each address handle's number, where completions name senders so.
-	senders *sync.Map
-	events  dispatcher
+	// numbersSenders says that a completion names its sender by the number of an address handle.
+	numbersSenders bool
+	events         dispatcher
 }
 
 // openDevices keeps every open device, and so all its objects, from the collector.

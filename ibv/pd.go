@@ -21,6 +21,7 @@ type PD struct {
 	// handles is read-locked while libibverbs posts requests that point to the
 	// C objects of address handles, windows or regions.
 	handles sync.RWMutex
+	senders senders
 }
 
 // domains numbers the PDs of all devices, so that no buffer fits a stranger.

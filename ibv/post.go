@@ -20,6 +20,8 @@ type sendQueue struct {
 	// addressed says that each request has the Queue's Dest, and byHandle that this has an AH.
 	// takesZero says that 0 is a QP's number like any other.
 	addressed, byHandle, takesZero bool
+	// leastNum is the lowest Dest.QPN that the quick check takes.
+	leastNum uint32
 	datapath.Queue
 
 	failure error // of the open Batch
@@ -42,7 +44,9 @@ func (qp *QP) setLimits(mtu MTU) {
 	q.maxInline = uint64(qp.cfg.MaxInline)
 	transport := qp.cfg.Transport.rule()
 	q.addressed, q.byHandle = transport.Addressing >= datapath.ToNumber, transport.Addressing == datapath.ToHandle
-	q.takesZero = transport.Datagrams()
+	if q.takesZero = transport.Datagrams(); !qp.dev.numbersSenders { // EFA gives 0 to its first QP
+		q.leastNum = 1
+	}
 	for op, rule := range &opRules {
 		kind := rule.kind
 		if transport.Ops>>op&1 == 0 {

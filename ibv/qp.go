@@ -115,7 +115,7 @@ type QP struct {
 	control sync.Mutex
 	state   QPState // as last set; the adapter may have moved on to StateError
 	psn     uint32
-	qkey    uint32
+	qkey    atomic.Uint32
 	source  *GIDEntry // as Endpoint gave it
 	groups  map[multicastGroup]struct{}
 }

@@ -12,12 +12,37 @@ func (wc *WC) isDatagram() bool {
 	return wc.QP != nil && wc.QP.cfg.Transport.rule().Datagrams() && wc.Op.IsRecv() && wc.Status == StatusSuccess
 }
 
-// numberedSender is for an adapter that names a sender by an address handle for it.
-func (wc *WC) numberedSender() (GID, error) {
-	if gid, known := wc.QP.dev.senders.Load(wc.SLID); known {
-		return gid.(GID), nil
+// senders has a PD's address handles by their numbers, where completions name senders so.
+// The handles for one destination share a number.
+type senders struct {
+	mu      sync.RWMutex
+	handles map[uint16][]*AH
+}
+
+func (s *senders) add(ah *AH) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.handles == nil {
+		s.handles = map[uint16][]*AH{}
 	}
-	return GID{}, &Error{Verb: errNoDatagram.Verb, Err: unsupportedf("the adapter names only senders that have an AH in the PD"), Hint: "have the peer send its Endpoint first"}
+	s.handles[ah.inside.Number] = append(s.handles[ah.inside.Number], ah)
+}
+
+func (s *senders) remove(ah *AH) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := slices.Index(s.handles[ah.inside.Number], ah); at >= 0 {
+		s.handles[ah.inside.Number] = slices.Delete(s.handles[ah.inside.Number], at, at+1)
+	}
+}
+
+func (s *senders) find(number uint16) (*AH, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if handles := s.handles[number]; len(handles) != 0 {
+		return handles[0], nil
+	}
+	return nil, &Error{Verb: errNoDatagram.Verb, Err: unsupportedf("the adapter names only senders that have an AH in the PD"), Hint: "have the peer send its Endpoint first"}
 }
 
 // ReplyAddress gives the address of a datagram's sender (ibv_init_ah_from_wc).
@@ -28,9 +53,9 @@ func (wc WC) ReplyAddress(buf []byte) (addr Address, err error) {
 	if !wc.isDatagram() {
 		return addr, errNoDatagram
 	}
-	if qp.dev.senders != nil {
-		addr.GID, err = wc.numberedSender()
-		return addr, err
+	if qp.dev.numbersSenders {
+		ah, err := qp.pd.senders.find(wc.SLID)
+		return Address{GID: orZero(ah).gid}, err
 	}
 	err = qp.do(errNoDatagram.Verb, func() error {
 		port := int(qp.port.Load())
@@ -70,20 +95,24 @@ func (wc WC) ReplyAddress(buf []byte) (addr Address, err error) {
 //
 // The handle is the QP's, and is for its sends alone. Use it soon: it lasts for 30 s, or until
 // 4,096 other senders have come, and for as long as a send that was posted by then needs it.
+// On EFA it is instead your own AH for the sender, which the PD must have.
 func (wc WC) ReplyDest(buf []byte) (Dest, error) {
 	if !wc.isDatagram() {
 		return Dest{}, errNoDatagram
 	}
 	qp, from := wc.QP, sender{lid: wc.SLID, level: wc.SL, pathBits: wc.PathBits}
-	var err error
-	if qp.dev.senders != nil {
-		from.lid = 0 // the number may pass to another sender
-		from.header.Source, err = wc.numberedSender()
-	} else if wc.Flags&WCGRH != 0 {
-		from.header, err = ParseGRH(buf)
+	if qp.dev.numbersSenders {
+		ah, err := qp.pd.senders.find(wc.SLID)
+		if err != nil {
+			return Dest{}, err
+		}
+		return Dest{AH: ah, QPN: wc.SrcQP, QKey: qp.qkey.Load()}, nil
 	}
-	if err != nil {
-		return Dest{}, err
+	if wc.Flags&WCGRH != 0 {
+		var err error
+		if from.header, err = ParseGRH(buf); err != nil {
+			return Dest{}, err
+		}
 	}
 	dest, known := qp.replies.find(from)
 	if !known {
@@ -156,9 +185,7 @@ func (qp *QP) addReply(from sender, addr Address) (Dest, error) {
 	if len(c.dests) >= most || time.Since(c.since) >= replyLife {
 		qp.renewReplies()
 	}
-	qp.control.Lock()
-	dest := Dest{AH: new(AH), QKey: qp.qkey}
-	qp.control.Unlock()
+	dest := Dest{AH: new(AH), QKey: qp.qkey.Load()}
 	if err := qp.pd.buildAH(dest.AH, addr); err != nil {
 		return Dest{}, err
 	}

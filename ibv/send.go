@@ -139,7 +139,7 @@ func (qp *QP) sendTo(mode datapath.Request, op Op, id uint64, buf Buffer, to Des
 			}
 		}
 		switch {
-		case !b.Within(longest), !b.In(admits), !q.takesFlags(OpSend, b, flags), to.QPN-1 >= maxPSN, !q.HasRoom():
+		case !b.Within(longest), !b.In(admits), !q.takesFlags(OpSend, b, flags), to.QPN-q.leastNum >= maxPSN, !q.HasRoom():
 			return qp.postDatagram(mode, op, flags, id, buf, to, imm)
 		}
 		if err = q.ring.SendTo(id, b, mode|request(op, flags).With(imm), (*datapath.Address)(unsafe.Pointer(to.AH)), to.QPN, to.QKey); err != nil {

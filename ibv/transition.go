@@ -19,7 +19,7 @@ func (qp *QP) apply(attr *cgo.QPAttr, mask QPMask) error {
 		qp.migrated.Store(true)
 	}
 	if mask&AttrQKey != 0 {
-		qp.qkey = attr.QKey
+		qp.qkey.Store(attr.QKey)
 	}
 	if mask&AttrState != 0 {
 		qp.state = QPState(attr.State)

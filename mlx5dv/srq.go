@@ -68,25 +68,30 @@ func newSharedQueue(cfg datapath.SRQConfig, dv libmlx5.SRQ, count uint32) *share
 	return srq
 }
 
-// take gives the next WQE to a request, links it, and returns the start of its list.
-func (srq *sharedQueue) take(id uint64) *dataSegment {
+// link joins the WQE that a request has just taken to the next, and gives the start of its list.
+func (srq *sharedQueue) link(index uint32) *dataSegment {
 	return datapath.Inlined(func() *dataSegment {
-		wqe := unsafe.Pointer(srq.start(srq.pool.Take(id)))
+		wqe := unsafe.Pointer(srq.start(index))
 		(*linkSegment)(wqe).next = be.Of16(uint16(srq.pool.Next()))
 		return (*dataSegment)(unsafe.Add(wqe, segmentSize))
 	})
 }
 
 func (srq *sharedQueue) Recv(id uint64, b datapath.Buffer, r datapath.Request) error {
-	if r&datapath.Listed != 0 {
-		fillList(unsafe.Slice(srq.take(id), srq.segments-1), srq.pool.Queue, b, r)
+	if list := srq.link(srq.pool.Take(id)); r&datapath.Listed != 0 {
+		srq.fill(list)
 	} else {
-		put(srq.take(id), srq.segments-1, b)
+		put(list, srq.segments-1, b)
 	}
 	if r&datapath.Batched != 0 {
 		return nil
 	}
 	return srq.RingRecv()
+}
+
+//go:noinline
+func (srq *sharedQueue) fill(list *dataSegment) {
+	fillList(unsafe.Slice(list, srq.segments-1), srq.pool.Queue, datapath.Buffer{}, datapath.Listed)
 }
 
 func (srq *sharedQueue) RecvList(list datapath.Receives) (n int) {
@@ -134,7 +139,7 @@ func (srq *sharedQueue) repost(index uint32) {
 	if pool.Keeps() {
 		copy(pool.Kept(pool.Next()), pool.Kept(index))
 	}
-	list := unsafe.Slice(srq.take(id), srq.segments-1)
+	list := unsafe.Slice(srq.link(pool.Take(id)), srq.segments-1)
 	for i, segment := range srq.wqe(index)[1:] {
 		if list[i] = segment; segment.lkey.Get() == endKey {
 			break

@@ -93,7 +93,7 @@ func (qp *queuePair) finish(w wqe, size uint32, id uint64, b datapath.Buffer, r 
 		}
 		w.data(size).set(b.Segment())
 		s := &qp.sq
-		s.requests.Push(id, uint32(b.Len()), r, 0)
+		s.requests.PushUnmarked(id, uint32(b.Len()), r)
 		if s.chain(w, size/unit+1, r); r&datapath.Batched == 0 || s.count == s.longest {
 			s.announce()
 		}
@@ -115,7 +115,7 @@ func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request,
 	default:
 		size = w.putList(size, s.requests.List())
 	}
-	s.requests.Push(id, uint32(b.Len()), r, 0)
+	s.requests.PushUnmarked(id, uint32(b.Len()), r)
 	if s.chain(w, size/unit, r); r&datapath.Batched == 0 || s.count == s.longest {
 		s.announce()
 	}

@@ -47,7 +47,7 @@ func (v *View) each(yield func(*CQE) bool) {
 			e, wc := cq.take(), &v.cqe.entry.WC
 			w := cq.retire(e)
 			if w.qp == nil {
-				v.fail(left, e)
+				v.view.Fail(cq.malformed(e))
 				return
 			}
 			if wc.ID, wc.Len, wc.Op = w.ID, w.Len, ibv.Op(w.Op); e.ID.queue != sendQueue {
@@ -64,11 +64,6 @@ func (v *View) each(yield func(*CQE) bool) {
 			return
 		}
 	}
-}
-
-// fail ends the loop at an entry that names no request.
-func (v *View) fail(left int, e *entry) {
-	v.view.Step(&v.cqe.entry, left, func(*ringdriver.Entry) (bool, error) { return false, v.cq.malformed(e) })
 }
 
 //go:noinline

@@ -43,7 +43,7 @@ func (r Records) at(seq uint32) *record {
 // PutRecv records receive seq, for which there must be room. [Queue.Publish] follows.
 func (r Records) PutRecv(seq uint32, id uint64) { r.at(seq).id = id }
 
-// Mark is the mark of a request that is outstanding, or is the newest.
+// Mark is the mark of a request that is outstanding, or is the newest. See also [Unordered].
 func (r Records) Mark(seq uint32) uint16 { return r.at(seq).mark }
 
 // Queue is the ledger of one send or receive queue, and the lock and gate of its posters.
@@ -151,6 +151,15 @@ func (q *Queue) Push(id uint64, length uint32, r Request, mark uint16) (seq uint
 	seq = q.head
 	to := q.at(seq)
 	to.id, to.length, to.request, to.mark = id, length, uint16(r), mark
+	q.Publish(seq + 1)
+	return seq
+}
+
+// PushUnmarked is Push that leaves the record's mark as it is.
+func (q *Queue) PushUnmarked(id uint64, length uint32, r Request) (seq uint32) {
+	seq = q.head
+	to := q.at(seq)
+	to.id, to.length, to.request = id, length, uint16(r)
 	q.Publish(seq + 1)
 	return seq
 }

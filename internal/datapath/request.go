@@ -155,7 +155,7 @@ type Receiver interface {
 // Inlined lets a body into its caller's caller though it is over the compiler's
 // budget, which counts neither a closure's size nor much for calling a parameter.
 // The test of package inlining shows where that fails. A body must not lie inside
-// another of the same T: the compiler takes that for recursion, and allocates.
+// another: the compiler may take that for recursion, and then calls it or allocates.
 func Inlined[T any](body func() T) T { return body() }
 
 // InlinedVoid is Inlined for a body with no result.

@@ -9,8 +9,10 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/sys/libmlx5"
 )
 
@@ -61,11 +63,8 @@ const (
 // ErrOneUse is [Faults.Reset] where only a new QP will do.
 var ErrOneUse = fmt.Errorf("%w: a QP of this device serves one connection; close it, and create another", errors.ErrUnsupported)
 
-// ErrEFA refuses a connection of any kind.
-var ErrEFA = fmt.Errorf("%w: EFA has no connections; use UD, or SRD of package efadv", errors.ErrUnsupported)
-
-// libefa rewinds neither its rings' phase nor its pool of request IDs.
-var errEFAReset = fmt.Errorf("%w: libefa cannot use a QP again after a reset; close it, and create another", errors.ErrUnsupported)
+// ErrStopped is what [Faults.NoLatePosts] makes of a post.
+var ErrStopped = fmt.Errorf("%w: it has stopped, and the provider takes no more: %w", datapath.ErrState, syscall.EINVAL)
 
 // FaultsOf gives the faults of the loaded provider for a PCI vendor's adapters.
 // A test replaces it to reach what a fault forbids.

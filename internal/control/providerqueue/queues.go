@@ -9,7 +9,6 @@ import (
 
 	"github.com/goibv/goibv/ibv/cgo"
 	"github.com/goibv/goibv/internal/datapath"
-	"github.com/goibv/goibv/internal/sys/libefa"
 	"github.com/goibv/goibv/internal/sys/libmlx5"
 )
 
@@ -141,24 +140,6 @@ func CreateMLX5QP[W any](pd *cgo.PD, cfg datapath.QPConfig[W]) (qp QP, err error
 	})
 	if cfg.Transport == datapath.DCT {
 		qp.lacks = ^(cgo.QPAttrState | cgo.QPAttrAccessFlags | cgo.QPAttrPort | cgo.QPAttrMinRNRTimer | cgo.QPAttrAV | cgo.QPAttrPathMTU | cgo.QPAttrPKeyIndex)
-	}
-	return qp, err
-}
-
-// CreateEFAQP is CreateQP for an EFA with those abilities.
-func CreateEFAQP[W any](cfg datapath.QPConfig[W], caps libefa.Caps) (qp QP, err error) {
-	switch cfg.Transport {
-	case datapath.UD:
-		attr := QPInitAttr(cfg)
-		qp.Verbs, err = (*cgo.PD)(cfg.PD).CreateQP(&attr)
-	case datapath.SRD:
-		qp.Verbs, err = libefa.CreateSRD((*cgo.PD)(cfg.PD), QPInitAttr(cfg), caps)
-	default:
-		err = ErrEFA
-	}
-	qp.lacks = ^(cgo.QPAttrState | cgo.QPAttrPKeyIndex | cgo.QPAttrPort | cgo.QPAttrQKey | cgo.QPAttrSQPSN | cgo.QPAttrCap)
-	if caps&libefa.CapRNRRetry != 0 {
-		qp.lacks &^= cgo.QPAttrRNRRetry
 	}
 	return qp, err
 }

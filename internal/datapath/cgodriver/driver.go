@@ -118,9 +118,13 @@ type queuePair struct {
 }
 
 func (d *device[W]) CreateQP(cfg datapath.QPConfig[W]) (_ datapath.QP, err error) {
-	var verbs providerqueue.QP
+	var (
+		verbs providerqueue.QP
+		efa   *providerqueue.EFAQP
+	)
 	if d.faults.EFA {
-		verbs, err = providerqueue.CreateEFAQP(cfg, d.efa.Caps)
+		efa, err = providerqueue.CreateEFAQP(cfg, d.efa.Caps)
+		verbs = efa.QP
 	} else {
 		verbs, err = providerqueue.CreateQP(d.verbs, cfg)
 	}
@@ -142,7 +146,7 @@ func (d *device[W]) CreateQP(cfg datapath.QPConfig[W]) (_ datapath.QP, err error
 	qp.maxInline = cfg.MaxInline
 	qp.Rewind()
 	if d.faults.EFA {
-		return qp.forEFA(qp.forTransport(cfg.Transport), &d.efa), nil
+		return qp.forEFA(qp.forTransport(cfg.Transport), efa), nil
 	}
 	return qp.forTransport(cfg.Transport), nil
 }
@@ -170,13 +174,6 @@ func (qp *queuePair) Detach() {
 func (qp *queuePair) Modify(attr *cgo.QPAttr, mask uint32) error {
 	moves := cgo.QPAttrMask(mask)&cgo.QPAttrState != 0
 	reset := moves && attr.State == cgo.QPStateReset
-	if qp.order != nil && moves && (reset || attr.State == cgo.QPStateErr) {
-		qp.order.stopped.Store(true)
-	}
-	if reset && qp.order != nil {
-		// It is closing. libefa cannot take a CQE whose QP has gone, so they must come now.
-		_ = qp.QP.Modify(&cgo.QPAttr{State: cgo.QPStateErr}, mask) // it fails if the QP never ran
-	}
 	if reset && qp.faults.Reset != nil {
 		return qp.faults.Reset
 	}

@@ -125,10 +125,9 @@ func (cq *completionQueue) translate(wc *datapath.WC, raw *cgo.WC) (bool, error)
 		if queue == idRecv {
 			q, order = qp.recvs, qp.order.recvs
 		}
-		seq = order.Advance(seq)
-		if known = q.Outstanding(seq); known {
-			slot = q.Retire(seq)
-		} else if qp.order.stopped.Load() {
+		if known = order.Holds(uint16(seq)); known {
+			slot = order.End(uint16(seq))
+		} else if qp.order.Stopped.Load() {
 			return false, nil
 		}
 	default:

@@ -21,16 +21,6 @@ type recvBatch struct {
 	order  *efaOrder // nil on other adapters
 }
 
-// record enters a receive in the ledger, and gives its wr_id.
-func (q *recvBatch) record(id uint64) uint64 {
-	return datapath.Inlined(func() uint64 {
-		if q.shared != nil {
-			return q.recvID | uint64(q.shared.Take(id))
-		}
-		return q.recvID | uint64(q.recvs.PushRecv(id))
-	})
-}
-
 var padding = []datapath.Segment{{}}
 
 func (q *recvBatch) Recv(id uint64, b datapath.Buffer, r datapath.Request) error {
@@ -51,7 +41,11 @@ func (q *recvBatch) Recv(id uint64, b datapath.Buffer, r datapath.Request) error
 	}
 	wr := &c.wrs[c.count]
 	c.count++
-	wr.ID, wr.NumSGE = q.record(id), segments
+	if wr.NumSGE = segments; q.shared != nil {
+		wr.ID = q.recvID | uint64(q.shared.Take(id))
+	} else {
+		wr.ID = q.recvID | uint64(q.recvs.PushRecv(id))
+	}
 	if r&datapath.Batched != 0 {
 		return nil
 	}
@@ -70,7 +64,11 @@ func (q *recvBatch) RecvList(list datapath.Receives) (n int) {
 			break
 		}
 		sges[n].Addr, sges[n].Length, sges[n].LKey = next.Buf.Segment()
-		wrs[n].ID, wrs[n].NumSGE = q.record(next.ID), 1
+		if wrs[n].NumSGE = 1; q.shared != nil {
+			wrs[n].ID = q.recvID | uint64(q.shared.Take(next.ID))
+		} else {
+			wrs[n].ID = q.recvID | uint64(q.recvs.PushRecv(next.ID))
+		}
 	}
 	c.count, c.segments = c.count+n, c.segments+n
 	return n
@@ -89,7 +87,7 @@ func (q *recvBatch) RingRecv() error {
 	n, err := q.qp.PostRecv(wrs, q.recv.sges)
 	if err != nil {
 		if q.recvs.Unpush(len(wrs) - n); q.faults.NoLatePosts && errors.Is(err, syscall.EINVAL) {
-			err = errStopped
+			err = providerqueue.ErrStopped
 		}
 	}
 	return err

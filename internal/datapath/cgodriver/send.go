@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/goibv/goibv/ibv/cgo"
+	"github.com/goibv/goibv/internal/control/providerqueue"
 	"github.com/goibv/goibv/internal/datapath"
 )
 
@@ -50,7 +51,7 @@ func (qp *queuePair) add(id uint64, b datapath.Buffer, r datapath.Request) *cgo.
 		}
 		wr := &c.wrs[c.count]
 		c.count++
-		wr.ID = idSend | qp.generation | uint64(qp.sends.Push(id, uint32(b.Len()), r, 0))
+		wr.ID = idSend | qp.generation | uint64(qp.sends.PushUnmarked(id, uint32(b.Len()), r))
 		wr.NumSGE, wr.Opcode, wr.Flags = segments, opcodes[r.Op()], sendFlags[r.Command()]
 		return wr
 	})
@@ -176,11 +177,9 @@ func (qp *queuePair) refused(wrs []cgo.SendWR, err error) error {
 	switch {
 	case len(wrs) == 0 || !errors.Is(err, syscall.EINVAL):
 	case qp.faults.NoLatePosts && wrs[0].Opcode <= cgo.OpAtomicFetchAndAdd:
-		err = errStopped
+		err = providerqueue.ErrStopped
 	case wrs[0].Opcode != cgo.OpSend: // the request has been checked, so it is the operation that the provider lacks
 		err = fmt.Errorf("%w: the provider refuses the operation: %w", errors.ErrUnsupported, err)
 	}
 	return err
 }
-
-var errStopped = fmt.Errorf("%w: it has stopped, and the provider takes no more: %w", datapath.ErrState, syscall.EINVAL)

@@ -131,6 +131,9 @@ func (v *View) Step(entry *Entry, left int, next func(*Entry) (bool, error)) int
 	return 0
 }
 
+// Fail notes why the driver ends a loop.
+func (v *View) Fail(err error) { v.err = err }
+
 // Held reports whether the loop has the ring.
 func (v *View) Held() bool { return v.held }
 

@@ -17,6 +17,7 @@ const (
 	sendSGEs, recvSGEs   = 2, 3
 	maxInline            = 32
 	minSendDepth         = 16
+	maxBatch             = 16
 	maxMessage           = 8928
 	// noAH is a completion's word for a sender that has no address handle.
 	noAH = 0xffff
@@ -45,13 +46,13 @@ type context struct {
 }
 
 func open(ctx *sim.Context, call *sim.Call) (sim.Codec, error) {
-	const driverDataInQueryAndAH, batch = 3, 16
+	const driverDataInQueryAndAH = 3
 	call.Respond(&struct {
 		_, Commands     uint32
 		SubCQs, Inline  uint16
 		SendRing        uint32
 		Batch, MinDepth uint16
-	}{Commands: driverDataInQueryAndAH, SubCQs: 1, Inline: maxInline, SendRing: sendDepth * wqeSize, Batch: batch, MinDepth: minSendDepth})
+	}{Commands: driverDataInQueryAndAH, SubCQs: 1, Inline: maxInline, SendRing: sendDepth * wqeSize, Batch: maxBatch, MinDepth: minSendDepth})
 	d := ctx.Device
 	return &context{ctx: ctx, dev: d, dice: rand.New(rand.NewPCG(d.Config.Seed, 0)), handles: map[sim.GID][]*sim.AH{}}, nil
 }
@@ -124,7 +125,7 @@ func (x *context) newPages(sizes ...int) (pages []*sim.Page, _ error) {
 	for _, size := range sizes {
 		page, err := x.ctx.NewPage(x.ctx.FreeOffset(size), size)
 		if err != nil {
-			free(pages)
+			x.free(pages)
 			return nil, err
 		}
 		pages = append(pages, page)
@@ -132,7 +133,11 @@ func (x *context) newPages(sizes ...int) (pages []*sim.Page, _ error) {
 	return pages, nil
 }
 
-func free(pages []*sim.Page) {
+// free leaves the pages of a device that is being removed to their context, for a driver still stores to them.
+func (x *context) free(pages []*sim.Page) {
+	if x.ctx.Lost() {
+		return
+	}
 	for _, page := range pages {
 		page.Free()
 	}
@@ -141,6 +146,7 @@ func free(pages []*sim.Page) {
 func (x *context) Poll(bool) {
 	for _, q := range x.qps {
 		if q.releaseHeld(); q.announced() != q.taken {
+			q.takeSends()
 			q.Kick()
 		}
 	}

@@ -26,6 +26,7 @@ type cqe [cqeSize]byte
 
 type cq struct {
 	*sim.CQ
+	x         *context
 	pages     []*sim.Page
 	ring      dma.Addr
 	entrySize int
@@ -45,7 +46,7 @@ func (x *context) CreateCQ(engine *sim.CQ, call *sim.Call) (_ sim.CQCodec, err e
 	if err := call.Request(&request, leastRequest); err != nil {
 		return nil, err
 	}
-	c := &cq{CQ: engine, entrySize: int(request.EntrySize), sources: request.Flags&withSources != 0}
+	c := &cq{CQ: engine, x: x, entrySize: int(request.EntrySize), sources: request.Flags&withSources != 0}
 	if request.Mask != 0 || request.SubCQs != 1 || c.entrySize != cqeSize && (c.sources || c.entrySize != sourceAt) || c.Entries&(c.Entries-1) != 0 {
 		return nil, unix.EINVAL
 	}
@@ -117,4 +118,4 @@ func (c *cq) Inject(raw []byte) error {
 }
 
 func (*cq) Resize(int, *sim.Call) error { return unix.EOPNOTSUPP }
-func (c *cq) Destroy()                  { free(c.pages) }
+func (c *cq) Destroy()                  { c.x.free(c.pages) }

@@ -38,6 +38,7 @@ type qp struct {
 	// held is a receive's CQE that the next may pass.
 	held    cqe
 	holding bool
+	trapped bool
 }
 
 func (x *context) CreateQP(engine *sim.QP, call *sim.Call) (_ sim.QPCodec, err error) {
@@ -70,6 +71,9 @@ func (x *context) CreateQP(engine *sim.QP, call *sim.Call) (_ sim.QPCodec, err e
 		RecvDoorbellAt: recvDoorbellAt, RecvRing: q.pages[1].Offset, RecvSize: int64(request.RecvRing),
 		RecvDoorbell: q.pages[2].Offset, SendDoorbell: q.pages[2].Offset, SendRing: q.pages[0].Offset,
 	})
+	if x.dev.Config.TrapDoorbells {
+		q.trapped = q.pages[2].Trap(q.stored)
+	}
 	q.sendCQ().attach()
 	q.recvCQ().attach()
 	x.qps = append(x.qps, q)
@@ -80,7 +84,7 @@ func (q *qp) sendCQ() *cq { return q.SendCQ.Codec.(*cq) }
 func (q *qp) recvCQ() *cq { return q.RecvCQ.Codec.(*cq) }
 
 func (q *qp) Destroy() {
-	free(q.pages)
+	q.x.free(q.pages)
 	q.x.qps = slices.DeleteFunc(q.x.qps, func(other *qp) bool { return other == q })
 }
 
@@ -100,6 +104,17 @@ func (q *qp) Modify(attr *sim.QPAttr, mask sim.AttrMask, _ *sim.Call) error {
 
 func (q *qp) announced() uint16 { return uint16(q.doorbells.Load32()) }
 
+func (q *qp) stored(s sim.Store) {
+	switch batch := uint16(s.Value) - q.announced(); {
+	case s.Size != 4 || s.Value>>16 != 0 || s.Offset != 0 && s.Offset != recvDoorbellAt:
+		q.Device.Violatef("QP %d: a store of %#x in %d bytes at %#x is no doorbell of its", q.Num, s.Value, s.Size, s.Offset)
+	case s.Offset == 0 && batch > min(maxBatch, q.sendSlots-1):
+		q.Device.Violatef("QP %d: one doorbell announces %d sends", q.Num, batch)
+	default:
+		q.doorbells.Add(s.Offset).Store32(uint32(s.Value))
+	}
+}
+
 // The operations, and the bits of a WQE's two control bytes.
 const (
 	opSend, opRead, opWrite = 0, 1, 2
@@ -108,8 +123,8 @@ const (
 	whole                          = 0x1c // first, last, and completion requested
 )
 
-// FetchSend keeps the request's ID in Tag[0], and a status of the adapter's own in Tag[1].
-func (q *qp) FetchSend(wr *sim.SendWR) bool {
+// takeSends copies the sends that the doorbell has announced.
+func (q *qp) takeSends() {
 	for end := q.announced(); q.taken != end; q.taken++ {
 		q.pending = append(q.pending, wqe{})
 		w, index := &q.pending[len(q.pending)-1], q.taken%q.sendSlots
@@ -119,7 +134,11 @@ func (q *qp) FetchSend(wr *sim.SendWR) bool {
 			q.Device.Violatef("QP %d: the send at %d has the wrong phase or flags: %x", q.Num, index, w[:])
 		}
 	}
-	if len(q.pending) == 0 {
+}
+
+// FetchSend keeps the request's ID in Tag[0], and a status of the adapter's own in Tag[1].
+func (q *qp) FetchSend(wr *sim.SendWR) bool {
+	if q.takeSends(); len(q.pending) == 0 {
 		return false
 	}
 	next := 0
@@ -172,6 +191,9 @@ func refuse(wr *sim.SendWR, status byte) {
 // FetchRecv keeps the request's ID in Tag[0].
 func (q *qp) FetchRecv(wr *sim.RecvWR) bool {
 	const keyMask, first, last = 1<<24 - 1, 1 << 30, 1 << 31
+	if q.trapped {
+		q.Device.DeliverStores()
+	}
 	for end := uint16(q.doorbells.Add(recvDoorbellAt).Load32()); q.takenRecvs != end; {
 		var d [recvSize]byte
 		index := q.takenRecvs % q.recvSlots

@@ -25,6 +25,18 @@ int go_efa_query(const char *name, uintptr_t object, void *attr, uint32_t size)
 	return query ? query((void *)object, attr, size) : EOPNOTSUPP;
 }
 
+int go_efa_query_wqs(uintptr_t qp, char *attrs, uint32_t size)
+{
+	int (*query)(void *, void *, void *, uint32_t) = find("efadv_query_qp_wqs");
+
+	return query ? query((void *)qp, attrs, attrs + size, size) : EOPNOTSUPP;
+}
+
+int go_efa_reveals_rings(void)
+{
+	return find("efadv_query_qp_wqs") && find("efadv_query_cq");
+}
+
 int go_efa_create_srd(uintptr_t pd, uintptr_t send_cq, uintptr_t recv_cq, uint64_t context, void *cap, int reads, int writes, void **out)
 {
 	struct ibv_qp *(*create)(struct ibv_context *, struct ibv_qp_init_attr_ex *, void *, uint32_t) = find("efadv_create_qp_ex");

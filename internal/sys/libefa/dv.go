@@ -5,6 +5,8 @@ package libefa
 // #cgo LDFLAGS: -ldl
 // #include <stdint.h>
 // int go_efa_query(const char *name, uintptr_t object, void *attr, uint32_t size);
+// int go_efa_query_wqs(uintptr_t qp, char *attrs, uint32_t size);
+// int go_efa_reveals_rings(void);
 // int go_efa_create_srd(uintptr_t pd, uintptr_t send_cq, uintptr_t recv_cq, uint64_t context, void *cap, int reads, int writes, void **out);
 import "C"
 
@@ -45,6 +47,19 @@ func AHNumber(ah *cgo.AH) (uint16, error) {
 		_      [6]byte
 	}]("efadv_query_ah\x00", handle(ah))
 	return attr.number, err
+}
+
+// RevealsRings reports whether the library has what DescribeCQ and DescribeQP call.
+func RevealsRings() bool { return C.go_efa_reveals_rings() != 0 }
+
+// DescribeCQ is efadv_query_cq.
+func DescribeCQ(cq *cgo.CQ) (Ring, error) { return query[Ring]("efadv_query_cq\x00", handle(cq)) }
+
+// DescribeQP is efadv_query_qp_wqs.
+func DescribeQP(qp *cgo.QP) (send, recv Ring, _ error) {
+	var rings [2]Ring
+	err := status(C.go_efa_query_wqs(handle(qp), (*C.char)(unsafe.Pointer(&rings)), C.uint32_t(unsafe.Sizeof(rings[0]))))
+	return rings[0], rings[1], err
 }
 
 // CreateSRD is efadv_create_qp_ex, with the operations that caps has. Post to it by package qpex.

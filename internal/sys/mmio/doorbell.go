@@ -13,6 +13,18 @@ const Supported = true
 //go:noescape
 func Doorbell(register *uint64, v uint64)
 
+// Doorbell32 is [Doorbell] for a register of 32 bits. It also follows all earlier loads.
+//
+//go:noescape
+func Doorbell32(register *uint32, v uint32)
+
+// CopyToRing copies 64-byte blocks, of which there is at least one, to a write-combining
+// ring of mask+1 of them, from block at&mask on. Earlier stores to host memory come first.
+// It then writes the low 16 bits of at+blocks to a register on an uncached page.
+//
+//go:noescape
+func CopyToRing(ring unsafe.Pointer, mask, at uint32, src unsafe.Pointer, blocks int, register *uint32)
+
 // Ring stores a doorbell record and then writes v, in one store, to a register
 // on a page that may be write-combining, and flushes it.
 //

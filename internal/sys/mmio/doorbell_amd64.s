@@ -1,10 +1,53 @@
 #include "textflag.h"
 
+// COPY_BLOCK copies 64 bytes from SI to DI, in ascending order. Words are loaded at the width
+// that they were just stored with, which lets the CPU forward them. The write-combining
+// buffer joins them again.
+#define COPY_BLOCK \
+	MOVQ 0(SI), AX; MOVQ AX, 0(DI); \
+	MOVQ 8(SI), AX; MOVQ AX, 8(DI); \
+	MOVQ 16(SI), AX; MOVQ AX, 16(DI); \
+	MOVQ 24(SI), AX; MOVQ AX, 24(DI); \
+	MOVQ 32(SI), AX; MOVQ AX, 32(DI); \
+	MOVQ 40(SI), AX; MOVQ AX, 40(DI); \
+	MOVQ 48(SI), AX; MOVQ AX, 48(DI); \
+	MOVQ 56(SI), AX; MOVQ AX, 56(DI)
+
 // func Doorbell(register *uint64, v uint64)
 TEXT ·Doorbell(SB), NOSPLIT, $0-16
 	MOVQ register+0(FP), CX
 	MOVQ v+8(FP), AX
 	MOVQ AX, (CX) // uncached, so ordered after earlier stores
+	RET
+
+// func Doorbell32(register *uint32, v uint32)
+TEXT ·Doorbell32(SB), NOSPLIT, $0-12
+	MOVQ register+0(FP), CX
+	MOVL v+8(FP), AX
+	MOVL AX, (CX)
+	RET
+
+// func CopyToRing(ring unsafe.Pointer, mask, at uint32, src unsafe.Pointer, blocks int, register *uint32)
+TEXT ·CopyToRing(SB), NOSPLIT, $0-40
+	MOVL at+12(FP), BX
+	MOVQ src+16(FP), SI
+	MOVQ blocks+24(FP), CX
+	MOVQ register+32(FP), DX
+	SFENCE // the payloads before their WQEs
+
+block:
+	MOVL BX, DI
+	ANDL mask+8(FP), DI
+	SHLQ $6, DI
+	ADDQ ring+0(FP), DI
+	COPY_BLOCK
+	ADDQ $64, SI
+	INCL BX
+	DECQ CX
+	JNZ  block
+	SFENCE // the WQEs before the doorbell
+	MOVWLZX BX, BX
+	MOVL    BX, (DX)
 	RET
 
 // func Ring(record *uint32, count uint32, register *uint64, v uint64)
@@ -30,24 +73,7 @@ TEXT ·RingCopy(SB), NOSPLIT, $0-56
 	SFENCE // the record before the doorbell
 
 block:
-	// Words are loaded at the width that they were just stored with, which
-	// lets the CPU forward them. The write-combining buffer joins them again.
-	MOVQ 0(SI), AX
-	MOVQ AX, 0(DI)
-	MOVQ 8(SI), AX
-	MOVQ AX, 8(DI)
-	MOVQ 16(SI), AX
-	MOVQ AX, 16(DI)
-	MOVQ 24(SI), AX
-	MOVQ AX, 24(DI)
-	MOVQ 32(SI), AX
-	MOVQ AX, 32(DI)
-	MOVQ 40(SI), AX
-	MOVQ AX, 40(DI)
-	MOVQ 48(SI), AX
-	MOVQ AX, 48(DI)
-	MOVQ 56(SI), AX
-	MOVQ AX, 56(DI)
+	COPY_BLOCK
 	DECQ CX
 	JZ   done
 	ADDQ $64, DI

@@ -21,10 +21,33 @@ func TestStoresTouchOnlyTheirWords(t *testing.T) {
 	assert.Equal(t, [3]uint32{1, 0xfffffffe, 3}, records)
 	assert.Equal(t, [3]uint64{4, ^uint64(value), 6}, registers)
 
+	Doorbell32(&records[1], 6)
+	assert.Equal(t, [3]uint32{1, 6, 3}, records)
 	Record32(&records[1], 7)
 	assert.Equal(t, [3]uint32{1, 7, 3}, records)
 	Release32(&records[1], 8)
 	assert.EqualValues(t, 8, Load32(&records[1]))
+}
+
+func TestCopyToRingWrapsAtEveryPlace(t *testing.T) {
+	type block [8]uint64
+	const size = 4
+	var from [size]block
+	for i := range 8 * size {
+		from[i/8][i%8] = value + uint64(i)
+	}
+	for at := uint32(0x1fffc); at < 0x20000; at++ {
+		for blocks := uint32(1); blocks <= size; blocks++ {
+			var got, want [size + 2]block
+			for i := range blocks {
+				want[1+(at+i)%size] = from[i]
+			}
+			registers := [3]uint32{1, 2, 3}
+			CopyToRing(unsafe.Pointer(&got[1]), size-1, at, unsafe.Pointer(&from), int(blocks), &registers[1])
+			require.Equal(t, want, got, "%d blocks at %#x", blocks, at)
+			require.Equal(t, [3]uint32{1, (at + blocks) & 0xffff, 3}, registers)
+		}
+	}
 }
 
 func TestRingCopyWrapsAtEveryPlace(t *testing.T) {

@@ -19,6 +19,12 @@ func BeforeRecord() { panic(unreachable) }
 // Doorbell writes a register on an uncached page.
 func Doorbell(*uint64, uint64) { panic(unreachable) }
 
+// Doorbell32 writes a register of 32 bits.
+func Doorbell32(*uint32, uint32) { panic(unreachable) }
+
+// CopyToRing copies blocks to a ring in device memory, and writes a register.
+func CopyToRing(unsafe.Pointer, uint32, uint32, unsafe.Pointer, int, *uint32) { panic(unreachable) }
+
 // Ring stores a doorbell record and writes a register.
 func Ring(*uint32, uint32, *uint64, uint64) { panic(unreachable) }
 

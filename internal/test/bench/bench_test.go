@@ -29,8 +29,10 @@ func cleanup(t testing.TB) *closers {
 func newRigs(t testing.TB, model ibvsim.Model, o Op, p Path) []*rig {
 	undo := cleanup(t)
 	h, err := open(undo, model, p)
-	require.NoError(t, err)
-	rigs, err := h.rigs(undo, o)
+	var rigs []*rig
+	if err == nil {
+		rigs, err = h.rigs(undo, o)
+	}
 	if errors.Is(err, errLeftOut) {
 		t.Skip(err)
 	}
@@ -45,7 +47,7 @@ func named(name string) Op {
 
 // each runs a benchmark for every cell.
 func each(b *testing.B, ops []Op, paths []Path, run func(*testing.B, []*rig)) {
-	for _, model := range ibvsim.Models() {
+	for _, model := range Models {
 		for _, o := range ops {
 			for _, p := range paths {
 				if o.Has(model, p) {

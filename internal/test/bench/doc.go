@@ -40,6 +40,10 @@
 //	xrc, dc        on mlx5, sends that name their destination; pollxrc and polldc are their completions
 //	key            on mlx5, a layout of four buffers for an indirect key; keysigned adds T10-DIF on the wire
 //
+// On EFA, SRD stands in for RC and completes out of order. Each request names its
+// destination and is signalled. There are no atomics, SRQs or further ops, and the paths
+// are c, cgo, direct and direct-owner.
+//
 // The simulator fills the cache with its own state, as an adapter would not. With
 // 1,000 QPs a round therefore does each step twice, and times the second.
 //

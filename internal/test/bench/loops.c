@@ -136,7 +136,7 @@ SPECIALISED unsigned flags(enum request r, bool last)
 	return (last ? IBV_SEND_SIGNALED : 0) | (r == REQ_INLINE ? IBV_SEND_INLINE : 0);
 }
 
-SPECIALISED uint64_t sends(const struct work *w, uint64_t id, uint64_t end, int batch, enum request r)
+SPECIALISED uint64_t sends(const struct work *w, uint64_t id, uint64_t end, int batch, enum request r, bool efa)
 {
 	struct ibv_send_wr wr[BATCH], *bad;
 	struct ibv_sge sge[BATCH * MAX_PIECES];
@@ -147,7 +147,7 @@ SPECIALISED uint64_t sends(const struct work *w, uint64_t id, uint64_t end, int 
 		wr[i].sg_list = &sge[i * pieces(r)];
 		wr[i].num_sge = pieces(r);
 		wr[i].opcode = opcode(kind_at(r, i));
-		wr[i].send_flags = flags(r, i + 1 == batch);
+		wr[i].send_flags = flags(r, efa || i + 1 == batch);
 	}
 	do {
 		struct ibv_qp *qp = w->qps[qp_of(w, r, id)];
@@ -175,13 +175,13 @@ SPECIALISED void configure(const struct work *w, const struct ibv_sge *local, bo
 		dv->wr_set_mkey_sig_block(dv, &signature);
 }
 
-SPECIALISED void build(struct ibv_qp_ex *qp, const struct work *w, enum request r, uint64_t id, bool last)
+SPECIALISED void build(struct ibv_qp_ex *qp, const struct work *w, enum request r, uint64_t id, bool last, bool efa)
 {
 	const struct remote *remote = &w->remote[id % SLOTS];
 	const struct ibv_sge *local = &w->local[id % SLOTS];
 
 	qp->wr_id = id;
-	qp->wr_flags = last ? IBV_SEND_SIGNALED : 0;
+	qp->wr_flags = last || efa ? IBV_SEND_SIGNALED : 0;
 	if (r >= REQ_KEY) {
 		qp->wr_flags |= IBV_SEND_INLINE;
 		configure(w, local, r == REQ_SIGNED_KEY);
@@ -206,7 +206,7 @@ SPECIALISED void build(struct ibv_qp_ex *qp, const struct work *w, enum request 
 	default:
 		ibv_wr_send(qp);
 	}
-	if (r == REQ_DATAGRAM)
+	if (r == REQ_DATAGRAM || efa)
 		ibv_wr_set_ud_addr(qp, w->ah, w->qpn, w->qkey);
 	if (r == REQ_XRC)
 		ibv_wr_set_xrc_srqn(qp, w->qpn);
@@ -225,7 +225,7 @@ SPECIALISED void build(struct ibv_qp_ex *qp, const struct work *w, enum request 
 	}
 }
 
-SPECIALISED uint64_t sends_ex(const struct work *w, uint64_t id, uint64_t end, int batch, enum request r)
+SPECIALISED uint64_t sends_ex(const struct work *w, uint64_t id, uint64_t end, int batch, enum request r, bool efa)
 {
 	do {
 		struct ibv_qp_ex *qp = w->qps_ex[qp_of(w, r, id)];
@@ -233,7 +233,7 @@ SPECIALISED uint64_t sends_ex(const struct work *w, uint64_t id, uint64_t end, i
 		ibv_wr_start(qp);
 #pragma GCC unroll 4
 		for (int i = 0; i < batch; i++)
-			build(qp, w, kind_at(r, i), id++, i + 1 == batch);
+			build(qp, w, kind_at(r, i), id++, i + 1 == batch, efa);
 		if (ibv_wr_complete(qp))
 			return FAILED;
 	} while (id < end);
@@ -308,11 +308,11 @@ int one_recv(const struct work *w, uint64_t id) { BY_QUEUE; }
 int one_recv_batch(const struct work *w, uint64_t id) { BY_QUEUE; }
 #undef CALL
 
-#define CALL(r) sends(w, id, 0, 1, r)
+#define CALL(r) sends(w, id, 0, 1, r, false)
 int one_send(const struct work *w, uint64_t id) { BY_REQUEST; }
 #undef CALL
 
-#define CALL(r) sends(w, id, 0, BATCH, r)
+#define CALL(r) sends(w, id, 0, BATCH, r, false)
 int one_send_batch(const struct work *w, uint64_t id) { BY_REQUEST; }
 #undef CALL
 
@@ -320,12 +320,26 @@ int one_send_batch(const struct work *w, uint64_t id) { BY_REQUEST; }
 uint64_t loop_recv(const struct work *w, uint64_t end, int batch) { BY_QUEUE; }
 #undef CALL
 
-#define CALL(r) (batch == 1 ? sends(w, id, end, 1, r) : sends(w, id, end, BATCH, r))
+#define CALL(r) (batch == 1 ? sends(w, id, end, 1, r, false) : sends(w, id, end, BATCH, r, false))
 uint64_t loop_send(const struct work *w, uint64_t id, uint64_t end, int batch) { BY_REQUEST; }
 #undef CALL
 
-#define CALL(r) (batch == 1 ? sends_ex(w, id, end, 1, r) : sends_ex(w, id, end, BATCH, r))
+#define CALL(r) (batch == 1 ? sends_ex(w, id, end, 1, r, false) : sends_ex(w, id, end, BATCH, r, false))
 uint64_t loop_send_ex(const struct work *w, uint64_t id, uint64_t end, int batch) { BY_REQUEST; }
+#undef CALL
+
+#define CALL(r) (batch == 1 ? sends_ex(w, id, end, 1, r, true) : sends_ex(w, id, end, BATCH, r, true))
+uint64_t loop_send_efa(const struct work *w, uint64_t id, uint64_t end, int batch)
+{
+	switch (w->request) {
+		REQUEST_CASE(SEND) REQUEST_CASE(SEND_IMM) REQUEST_CASE(WRITE) REQUEST_CASE(WRITE_IMM)
+		REQUEST_CASE(READ) REQUEST_CASE(INLINE) REQUEST_CASE(GATHER)
+	case REQ_DATAGRAM:
+		return batch == 1 ? sends(w, id, end, 1, REQ_DATAGRAM, true) : sends(w, id, end, BATCH, REQ_DATAGRAM, true);
+	default:
+		return FAILED;
+	}
+}
 #undef CALL
 
 #define CALL(detail) (batch == 1 ? polls(w, n, 1, detail) : polls(w, n, BATCH, detail))

@@ -53,6 +53,9 @@ uint64_t loop_poll(const struct work *w, int n, int batch);
 uint64_t loop_recv(const struct work *w, uint64_t end, int batch);
 uint64_t loop_send(const struct work *w, uint64_t id, uint64_t end, int batch);
 
+/* Sends of which each is signalled and names its destination. */
+uint64_t loop_send_efa(const struct work *w, uint64_t id, uint64_t end, int batch);
+
 /* The same through ibv_start_poll and ibv_wr_*. */
 uint64_t loop_empty_ex(const struct work *w, int n);
 uint64_t loop_poll_ex(const struct work *w, int n, int batch);

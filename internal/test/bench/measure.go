@@ -98,11 +98,11 @@ func Measure(model ibvsim.Model, o Op, paths []Path, turns int) (cells map[Path]
 		if !o.Has(model, p) {
 			continue
 		}
+		var rigs []*rig
 		h, err := open(&undo, model, p)
-		if err != nil {
-			return nil, fail(p, err)
+		if err == nil {
+			rigs, err = h.rigs(&undo, o)
 		}
-		rigs, err := h.rigs(&undo, o)
 		if errors.Is(err, errLeftOut) {
 			cells[p] = Cell{LeftOut: err.Error()}
 		} else if err != nil {

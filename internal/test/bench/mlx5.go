@@ -47,7 +47,6 @@ func (r *rig) makeMLX5(c *C.struct_work, inC *C.struct_ibv_pd, sizes C.struct_ib
 		if err := r.address(model, qp.Num()); err != nil {
 			return err
 		}
-		r.sum -= uint64(r.receives) * uint64(qp.Num()) // no source is read
 		c.ah, c.qpn = (*C.struct_ibv_ah)(r.dest.AH.Handle()), C.uint32_t(qp.Num())
 		qp, err = create(init, libmlx5.QPConfig{DC: libmlx5.DCInitiator}, place, cgo.QPAttrAV|cgo.QPAttrPathMTU, connectedMasks[2])
 	default:

@@ -29,6 +29,9 @@ var Paths = []Path{PathC, PathCOwner, PathBare, PathCgo, PathDirect, PathOwner, 
 
 func (p Path) direct() bool { return p == PathDirect || p == PathOwner || p == PathWR }
 
+// Models lists every model.
+var Models = append(ibvsim.Models(), ibvsim.EFA)
+
 // step is a part of a round.
 type step uint8
 
@@ -48,6 +51,8 @@ type Op struct {
 	request request
 	// sparse posts in batches although posting is not timed.
 	sparse, srq, view bool
+	// efa signals every request, and has SRD in place of RC.
+	efa bool
 	// count is the number of requests, which go to that many QPs.
 	count, qps int
 }
@@ -113,6 +118,9 @@ func matrixOps() []Op {
 // Has reports whether the op is defined for that path on that model.
 func (o Op) Has(model ibvsim.Model, p Path) bool {
 	if o.request >= reqXRC && (model != ibvsim.MLX5 || p == PathBare || p == PathWR) {
+		return false
+	}
+	if model == ibvsim.EFA && (o.request == reqAtomic || o.srq || o.sparse || o.request > reqDatagram || o.request == reqGatherFour || p == PathBare || p == PathWR) {
 		return false
 	}
 	switch p {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/goibv/goibv/bnxtdv"
+	"github.com/goibv/goibv/efadv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibvsim"
 	"github.com/goibv/goibv/internal/control/providerqueue"
@@ -46,6 +47,9 @@ type host struct {
 // open starts an adapter, which undo closes. Make its queues before opening another:
 // libmlx5 gives queues the locks that the latest context asked for.
 func open(undo *closers, model ibvsim.Model, p Path) (*host, error) {
+	if model == ibvsim.EFA && p.direct() && rdmacore.Before(60) {
+		return nil, fmt.Errorf("%w: efadv needs rdma-core 60 for CQs with events", errLeftOut)
+	}
 	adapter, err := models.Start(string(model), sim.Config{Bench: true})
 	if err != nil {
 		return nil, err
@@ -53,7 +57,7 @@ func open(undo *closers, model ibvsim.Model, p Path) (*host, error) {
 	undo.onClose(adapter.Close)
 	var opts []ibv.Option
 	if p.direct() {
-		opts = append(opts, ibv.RequireDirect(mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver))
+		opts = append(opts, ibv.RequireDirect(mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, efadv.Driver))
 	}
 	// The variable drops the locks that libmlx5's classic calls otherwise keep.
 	lockFree := "0"
@@ -101,6 +105,11 @@ func (h *host) rigs(undo *closers, o Op) ([]*rig, error) {
 	if o.request >= reqKey && rdmacore.Before(36) {
 		return nil, fmt.Errorf("%w: libmlx5 cannot configure keys", errLeftOut)
 	}
+	if o.efa = h.model == ibvsim.EFA; o.efa {
+		if err := h.lackOfEFA(o); err != nil {
+			return nil, err
+		}
+	}
 	modes := []bool{false}
 	if h.path == PathCOwner && o.timed != stepRecv {
 		modes = append(modes, true)
@@ -125,6 +134,9 @@ func (r *rig) makeLoops(extended bool) (loops, error) {
 	if r.path == PathCgo || r.path.direct() {
 		return r.makeAPI()
 	}
+	if r.efa {
+		return r.makeEFAProvider()
+	}
 	p, err := r.makeProvider(extended)
 	if err == nil && r.path == PathBare {
 		return &bare{work: p.work}, nil
@@ -136,13 +148,18 @@ func (r *rig) makeLoops(extended bool) (loops, error) {
 func (r *rig) entries() int { return r.sets()*r.completions + 1 }
 
 func (r *rig) connectedQP(cfg ibv.QPConfig) (*ibv.QP, error) {
-	qp, err := r.pd.CreateQP(cfg)
+	create := r.pd.CreateQP
+	if r.efa && cfg.Transport == ibv.RC {
+		cfg.Transport = efadv.SRD
+		create = func(cfg ibv.QPConfig) (*ibv.QP, error) { return efadv.CreateQP(r.pd, cfg, efadv.QPOptions{}) }
+	}
+	qp, err := create(cfg)
 	if err != nil {
 		return nil, err
 	}
 	r.onClose(qp.Close)
 	self, err := qp.Endpoint()
-	if err != nil || cfg.Transport == ibv.UD {
+	if err != nil || cfg.Transport != ibv.RC {
 		return qp, err
 	}
 	return qp, qp.Connect(self, ibv.ConnectConfig{})
@@ -191,7 +208,7 @@ func (r *rig) makeAPI() (loops, error) {
 			return nil, err
 		}
 	}
-	if r.request == reqDatagram {
+	if r.request == reqDatagram || r.efa {
 		if err := r.address(a.queues[0], a.queues[0].Num()); err != nil {
 			return nil, err
 		}
@@ -199,6 +216,8 @@ func (r *rig) makeAPI() (loops, error) {
 	switch {
 	case r.path == PathWR:
 		return literals{a}, nil
+	case r.efa:
+		return newEFALoops(a)
 	case r.view:
 		return newViewed(a, family(r.model))
 	}

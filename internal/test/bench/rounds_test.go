@@ -46,10 +46,13 @@ func (r *rig) calls() int {
 // TestRounds checks that every path does the work that it is timed for, that
 // none allocates, and how many cgo calls each makes.
 func TestRounds(t *testing.T) {
-	for _, model := range ibvsim.Models() {
+	for _, model := range Models {
 		for _, p := range Paths {
 			t.Run(fmt.Sprintf("%s/%s", model, p), func(t *testing.T) {
 				h, err := open(cleanup(t), model, p)
+				if errors.Is(err, errLeftOut) {
+					t.Skip(err)
+				}
 				require.NoError(t, err)
 				for _, o := range slices.Concat(Matrix, Further) {
 					if o.Has(model, p) {

@@ -111,7 +111,7 @@ func newWork(pd *ibv.PD, o Op) (*work, error) {
 
 // expect does a request on the CPU, and counts its completions.
 func (w *work) expect(id int) {
-	if batch := w.batchOf(stepSend); id%batch == batch-1 {
+	if batch := w.batchOf(stepSend); id%batch == batch-1 || w.efa {
 		w.completions, w.sum = w.completions+1, w.sum+uint64(id)
 	}
 	kind, local := w.request.at(id), w.local[id%slots].Bytes()
@@ -152,7 +152,9 @@ func (w *work) expect(id int) {
 // sendTo directs the datagrams to a QP, which is also their source.
 func (w *work) sendTo(ah *ibv.AH, qpn uint32) {
 	w.dest = ibv.Dest{AH: ah, QPN: qpn, QKey: ibv.DefaultQKey}
-	w.sum += uint64(w.receives) * uint64(qpn)
+	if w.detail() == detailSource {
+		w.sum += uint64(w.receives) * uint64(qpn)
+	}
 }
 
 // done reports whether the memory is as a round must leave it, and clears it for the next.
@@ -161,6 +163,9 @@ func (w *work) done() bool {
 		for _, buf := range &w.inbox {
 			clear(buf.Bytes()[:ibv.GRHSize])
 		}
+	}
+	if w.efa && w.request != reqDatagram {
+		w.sortInbox()
 	}
 	written := w.mr.Bytes()[targetArea:]
 	defer clear(written)

@@ -5,7 +5,7 @@
 // on a simulated adapter shows that the simulator speaks the real formats, and a
 // Go driver must then pass on the same adapter.
 //
-// No case is skipped. One that needs a [Feature] which the target lacks gives way
+// No case is skipped, but for those that cannot hold on EFA. One that needs a [Feature] which the target lacks gives way
 // to a case that asserts the refusal, and one with a known [Fault] must fail in
 // the declared way. So a declaration that is wrong, or no longer true, fails.
 package conformance
@@ -37,6 +37,8 @@ type Target struct {
 	Like string
 	// IWARP says that the device is one. It then lacks [Connect], and QPs meet through rdmacm.
 	IWARP bool
+	// EFA says that the device is one. SRD then stands in for RC: see [notOnEFA].
+	EFA bool
 	// Options go to [ibv.Open]. Give a driver with [ibv.RequireDirect].
 	Options []ibv.Option
 	// Path is the [ibv.DataPath.Name] that the device and every queue must report.
@@ -79,6 +81,7 @@ const (
 	direct                      // it is about a driver
 	acked                       // a send waits for its receive, and what the peer refuses fails: not so on iWARP
 	iwarp
+	efa
 )
 
 type testCase struct {
@@ -131,12 +134,12 @@ func suite() (cases []testCase) {
 		{"datagram", datagramCases()}, {"cq", cqCases()}, {"srq", srqCases()}, {"event", eventCases()},
 		{"lifetime", lifetimeCases()}, {"limit", limitCases()}, {"process", processCases()},
 		{"xrc", xrcCases()}, {"dc", dcCases()}, {"key", keyCases()}, {"path", pathCases()},
-		{"adapter", adapterCases()}, {"fabric", fabricCases()}, {"iwarp", iwarpCases()}, {"helper", helperCases()},
+		{"adapter", adapterCases()}, {"fabric", fabricCases()}, {"iwarp", iwarpCases()}, {"efa", efaCases()}, {"helper", helperCases()},
 		{"stress", []testCase{test("all", stressAll, Immediate).when(acked), test("ledger", ledgerRounds)}},
 	} {
 		for _, c := range group.cases {
 			c.name = group.name + "/" + c.name
-			if group.name == "work" && c.only&simulated == 0 || group.name == "datagram" {
+			if (group.name == "work" || group.name == "efa") && c.only&simulated == 0 || group.name == "datagram" {
 				c.run = inEachForm(c.run)
 			}
 			cases = append(cases, c)
@@ -216,6 +219,8 @@ func (target Target) takes(c testCase) bool {
 		c.only&simulated != 0 && target.Model == "",
 		c.only&acked != 0 && target.IWARP,
 		c.only&iwarp != 0 && !target.IWARP,
+		c.only&efa != 0 && !target.EFA,
+		target.EFA && !takenOnEFA(c.name),
 		c.only&direct != 0 && target.Path == "cgo":
 		return false
 	}

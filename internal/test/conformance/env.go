@@ -43,6 +43,7 @@ type env struct {
 	mu       sync.Mutex
 	failure  string
 	cleanups []func()
+	early    []ibv.WC // see nextFor
 }
 
 // abort unwinds a goroutine whose failure has been recorded.
@@ -197,7 +198,7 @@ func (e *env) srq(cfg ibv.SRQConfig) *ibv.SRQ {
 
 func (e *env) qp(cfg ibv.QPConfig) *ibv.QP {
 	cfg.SingleOwner = e.SingleOwner
-	qp := must(e.pd.CreateQP(cfg))
+	qp := must(e.createQP(cfg))
 	e.onPath(qp.DataPath())
 	return qp
 }
@@ -269,6 +270,9 @@ func (e *env) same(want, got ibv.WC) {
 	if got.Status != ibv.StatusSuccess {
 		got.VendorErr = 0
 	}
+	if e.EFA && want.SrcQP == 0 && want.SLID == 0 { // SRD names the sender too
+		got.SrcQP, got.SLID = 0, 0
+	}
 	if got != want {
 		require.Failf(e, "wrong completion", "want %s\n got %s", describe(want), describe(got))
 	}
@@ -280,12 +284,16 @@ func describe(wc ibv.WC) string {
 
 func (e *env) expect(cq *ibv.CQ, wants ...ibv.WC) {
 	for _, want := range wants {
-		e.same(want, e.next(cq))
+		e.same(want, e.nextFor(cq, want))
 	}
 }
 
 // quiet asserts that nothing more comes.
 func (e *env) quiet(cqs ...*ibv.CQ) {
+	e.mu.Lock()
+	early := len(e.early)
+	e.mu.Unlock()
+	require.Zero(e, early, "completions too many")
 	ctx := e.briefly()
 	for _, cq := range cqs {
 		var wcs [1]ibv.WC

@@ -71,9 +71,11 @@ func probeCQ(cfg ibv.CQConfig) probe {
 }
 
 var probes = map[Feature]probe{
-	UC:            probeQP(ibv.QPConfig{Transport: ibv.UC}),
-	UD:            probeQP(ibv.QPConfig{Transport: ibv.UD}),
-	Inline:        probeQP(ibv.QPConfig{MaxInline: leastInline}),
+	UC: probeQP(ibv.QPConfig{Transport: ibv.UC}),
+	UD: probeQP(ibv.QPConfig{Transport: ibv.UD}),
+	Inline: {bare: true, try: func(e *env, _ *side) error {
+		return errorOf(e.createQP(ibv.QPConfig{MaxInline: min(leastInline, e.maxInline())}))
+	}},
 	Timestamps:    probeCQ(ibv.CQConfig{Clock: ibv.DeviceClock}),
 	WallClock:     probeCQ(ibv.CQConfig{Clock: ibv.WallClock}),
 	IgnoreOverrun: probeCQ(ibv.CQConfig{IgnoreOverrun: true}),
@@ -151,7 +153,8 @@ func refuses(e *env, f Feature) {
 	a, _ := e.rc()
 	err := probes[f].try(e, a)
 	require.Error(e, err, "the target has what it is declared to lack")
-	if !e.Probe && (!probes[f].bare || !errors.Is(err, syscall.EINVAL)) {
+	// Some of what EFA lacks is no request at all on SRD.
+	if !e.Probe && (!e.EFA || !errors.Is(err, os.ErrInvalid)) && (!probes[f].bare || !errors.Is(err, syscall.EINVAL)) {
 		e.refused(err, errors.ErrUnsupported)
 	}
 	a.ping()
@@ -159,7 +162,9 @@ func refuses(e *env, f Feature) {
 
 // usable leaves out the operations that the target lacks.
 func (e *env) usable(ops ...ibv.Op) []ibv.Op {
-	return slices.DeleteFunc(ops, func(op ibv.Op) bool { return (op == ibv.OpSendImm || op == ibv.OpWriteImm) && !e.has(Immediate) })
+	return slices.DeleteFunc(ops, func(op ibv.Op) bool {
+		return (op == ibv.OpSendImm || op == ibv.OpWriteImm) && !e.has(Immediate) || (op == ibv.OpWrite || op == ibv.OpWriteImm) && !e.writes()
+	})
 }
 
 // endings gives the calls that drop a QP's requests.

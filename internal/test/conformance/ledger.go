@@ -100,9 +100,8 @@ func (l *ledger) build(most int, withSRQ bool) {
 	for range links {
 		a := l.qp(ibv.QPConfig{SendCQ: anyCQ(), SendDepth: ledgerDepth, RecvDepth: 1})
 		b := l.qp(ibv.QPConfig{SendCQ: anyCQ(), RecvCQ: anyCQ(), SRQ: l.srq, SendDepth: 1, RecvDepth: ledgerDepth})
-		l.connect(a, b)
 		l.qps = append(l.qps, a, b)
-		l.addSends(a, most)
+		l.addSends(a, l.link(a, b), most)
 		if !withSRQ {
 			l.addReceives(b, b, most)
 		}
@@ -135,16 +134,30 @@ func (l *ledger) addStreams(model stream, most int, post func(s *stream, id uint
 	}
 }
 
-func (l *ledger) addSends(qp *ibv.QP, most int) {
+// link joins two QPs, and gives the Dest for a's requests if they need one.
+func (l *ledger) link(a, b *ibv.QP) ibv.Dest {
+	if !l.EFA {
+		l.connect(a, b)
+		return ibv.Dest{}
+	}
+	from, _ := join(&side{QP: a, e: l.env}, &side{QP: b, e: l.env}, patient)
+	return from.dest
+}
+
+func (l *ledger) addSends(qp *ibv.QP, dest ibv.Dest, most int) {
 	ops := []ibv.Op{ibv.OpSend, ibv.OpWrite}
 	if l.IWARP { // where a send that came before its receive would end the connection
 		ops[0] = ibv.OpRead
 	}
-	l.addStreams(stream{qp: qp, stride: 1 << l.r.IntN(5)}, most, func(s *stream, id uint64, count int, r *rand.Rand) (int, error) {
+	stride := 1 << l.r.IntN(5)
+	if l.EFA {
+		ops[1], stride = ibv.OpRead, 1
+	}
+	l.addStreams(stream{qp: qp, stride: stride}, most, func(s *stream, id uint64, count int, r *rand.Rand) (int, error) {
 		wrs := make([]ibv.SendWR, count)
 		for i := range wrs {
 			wr := &wrs[i]
-			wr.ID, wr.Op, wr.Buf = id+uint64(i), ops[r.IntN(2)], l.mem.Slice(0, 8)
+			wr.ID, wr.Op, wr.Buf, wr.Dest = id+uint64(i), ops[r.IntN(2)], l.mem.Slice(0, 8), dest
 			if wr.Remote = l.mem.Remote(); !s.signalled(s.accepted + i) {
 				wr.Flags = ibv.SendUnsignalled
 			}

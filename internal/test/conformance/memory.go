@@ -69,7 +69,7 @@ func (e *env) mmap(fd, size int) []byte {
 // exercise uses mr in all four roles, with a short and a long message. mem is its memory.
 func (e *env) exercise(mr *ibv.MR, mem []byte) {
 	a, b := e.rc()
-	for i, size := range []int{16, min(mr.Len(), sideMemory) - 1} {
+	for i, size := range []int{16, min(mr.Len(), sideMemory, int(e.port().MaxMessage)) - 1} {
 		at := mr.Len() - size
 		buf, there, other := mr.Slice(at, at+size), mem[at:at+size], b.buf(0, size)
 
@@ -89,6 +89,9 @@ func (e *env) exercise(mr *ibv.MR, mem []byte) {
 		a.do(ibv.SendWR{Op: ibv.OpRead, Buf: buf, Remote: other.Remote()})
 		e.holds(there, other.Bytes())
 
+		if !e.writes() {
+			continue
+		}
 		fill(other.Bytes(), i+6)
 		b.do(ibv.SendWR{Op: ibv.OpWrite, Buf: other, Remote: buf.Remote()})
 		e.holds(there, other.Bytes())

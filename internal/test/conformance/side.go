@@ -52,7 +52,7 @@ func join(a, b *side, cfg ibv.ConnectConfig) (_, _ *side) {
 	}
 	for _, s := range []*side{a, b} {
 		peer := must(s.peer.Endpoint())
-		if peer.Transport == ibv.UD {
+		if peer.Transport == ibv.UD || a.e.EFA {
 			s.dest = ibv.Dest{AH: must(s.PD().CreateAH(peer.Address(s.Config().Path))), QPN: peer.QPN, QKey: peer.QKey}
 		} else {
 			check(s.Connect(peer, cfg))
@@ -73,8 +73,15 @@ func (e *env) connect(a, b *ibv.QP) {
 func (s *side) buf(at, size int) ibv.Buffer { return s.mr.Slice(at, at+size) }
 
 // PostSend and PostRecv hide the QP's, so that every case posts in each way.
-func (s *side) PostSend(wrs []ibv.SendWR) (int, error) { return s.e.form().Send(s.QP, wrs) }
 func (s *side) PostRecv(wrs []ibv.RecvWR) (int, error) { return s.e.form().Recv(s.QP, wrs) }
+func (s *side) PostSend(wrs []ibv.SendWR) (int, error) {
+	for i := range wrs {
+		if s.isSRD() && wrs[i].Dest == (ibv.Dest{}) {
+			wrs[i].Dest = s.dest
+		}
+	}
+	return s.e.form().Send(s.QP, wrs)
+}
 
 func (s *side) post(wrs ...ibv.SendWR) {
 	for i := range wrs {
@@ -110,14 +117,17 @@ func (s *side) fails(wr ibv.SendWR, status ibv.Status) {
 
 // received takes a receive that must equal want, but for what is implied.
 func (s *side) received(want ibv.WC) ibv.WC {
-	got := s.e.next(s.RecvCQ())
 	want.QP, want.Op = s.QP, max(want.Op, ibv.OpRecv)
+	got := s.e.nextFor(s.RecvCQ(), want)
 	if s.head != 0 && want.Status == ibv.StatusSuccess {
 		want.Len += ibv.GRHSize
 		want.SrcQP = s.peer.Num()
 		// The datagram cases look at what depends on the link.
 		want.Flags |= got.Flags & (ibv.WCGRH | ibv.WCChecksumOK)
 		want.SLID, want.SL = got.SLID, got.SL&0xf
+	}
+	if s.e.EFA && want.Status == ibv.StatusSuccess {
+		want.SrcQP, want.SLID = s.peer.Num(), got.SLID
 	}
 	s.e.same(want, got)
 	return got

@@ -221,6 +221,9 @@ func flushReceives(e *env, tr ibv.Transport) {
 // stalled posts requests that wait behind a send for which there is no receive.
 func (s *side) stalled(count int) []ibv.SendWR {
 	wrs, ops := make([]ibv.SendWR, count), s.e.usable(ibv.OpSend, ibv.OpWrite, ibv.OpRead, ibv.OpSendImm)
+	if s.e.EFA { // where the others would pass
+		ops = []ibv.Op{ibv.OpSend, ibv.OpSendImm}
+	}
 	for i := range wrs {
 		wrs[i] = ibv.SendWR{ID: uint64(i), Op: ops[i%len(ops)], Buf: s.buf(0, i+1), Remote: s.peer.mr.Remote()}
 	}
@@ -231,6 +234,12 @@ func (s *side) stalled(count int) []ibv.SendWR {
 func (s *side) flushedSends(wrs []ibv.SendWR) {
 	// A batch that the flush overfills must lose nothing.
 	for chunk := range slices.Chunk(wrs, 3) {
+		if s.e.EFA {
+			for _, wr := range chunk {
+				s.e.expect(s.SendCQ(), s.done(wr, ibv.StatusFlushed))
+			}
+			continue
+		}
 		for i, wc := range s.e.take(s.SendCQ(), len(chunk)) {
 			s.e.same(s.done(chunk[i], ibv.StatusFlushed), wc)
 		}

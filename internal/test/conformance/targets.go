@@ -97,8 +97,18 @@ func (target Target) impliedLacks() map[Feature]string {
 	if target.Model != "mlx5" || target.Like != "" {
 		lack("of the adapters here only mlx5 has it", XRC, BlockLoopback, DC, Streams, Keys, Signatures)
 	}
+	if target.EFA {
+		lack("EFA has only UD and SRD", UC, Connect, Atomics, Windows, SRQ, Multicast)
+		lack("libefa cannot use a QP again", Reset)
+		lack("libefa has no such verb or flag", Resize, Moderation, Timestamps, WallClock, IgnoreOverrun, Reregister, OnDemand)
+		lack("a read has one buffer", ScatterRead)
+		lack("there are no events for solicited messages alone", Notify)
+	}
 	if target.Device != "" && !target.IWARP && rdmacore.Before(36) {
 		lack("librxe has no alloc_mw", Windows)
+	}
+	if rdmacore.Before(34) && target.Model == "mlx5" || rdmacore.Before(38) && target.EFA {
+		lacks[DMABuf] = "the provider has no reg_dmabuf_mr"
 	}
 	if target.Model != "mlx5" {
 		return lacks
@@ -109,9 +119,6 @@ func (target Target) impliedLacks() map[Feature]string {
 	}
 	if rdmacore.Before(37) {
 		lack("libmlx5 has no streams", Streams)
-	}
-	if rdmacore.Before(34) {
-		lacks[DMABuf] = "libibverbs has no ibv_reg_dmabuf_mr"
 	}
 	if rdmacore.Before(41) && target.Path == "cgo" {
 		lacks[Windows] = "the provider's set_bind_wr does not wrap"

@@ -17,10 +17,13 @@ const (
 	maxSGE      = 4
 )
 
-// maxInline fills a WQE of bnxt_re, or else one of siw.
+// maxInline fills a WQE of bnxt_re, or else one of siw or EFA.
 func (target Target) maxInline() int {
-	if target.IWARP {
+	switch {
+	case target.IWARP:
 		return leastInline
+	case target.EFA:
+		return 32
 	}
 	return 96
 }
@@ -58,7 +61,7 @@ func (e *env) sizes(tr ibv.Transport) []int {
 	mtu := int(e.port().MTU)
 	sizes := []int{0, 1, 31, 32, 33, 64, 65, mtu - 1, mtu}
 	if tr != ibv.UD {
-		sizes = append(sizes, mtu+1, 40_000)
+		sizes = append(sizes, mtu+1, min(40_000, int(e.port().MaxMessage)))
 	}
 	return sizes
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goibv/goibv/efadv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/test/rdmacore"
 	"github.com/goibv/goibv/mlx5dv"
@@ -50,6 +51,9 @@ func (w *world) create(e *end) {
 	switch t := e.cfg.Transport; {
 	case t == ibv.XRCRecv:
 		e.QP = must(w.domain.CreateQP(ibv.QPConfig{}))(w.t)
+		return
+	case w.target.EFA:
+		e.QP = must(efadv.CreateQP(w.pd, e.cfg, efadv.QPOptions{}))(w.t)
 		return
 	case t == mlx5dv.DCT:
 		opts.AccessKey = w.rand.Uint64()

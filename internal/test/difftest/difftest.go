@@ -44,6 +44,8 @@ type Target struct {
 	Shape func(*ibv.QPConfig, *ibv.SRQConfig)
 	// Addressed adds pairs of XRC and DC, and indirect keys. They are mlx5's.
 	Addressed bool
+	// EFA has pairs of SRD in place of the connected ones, and keeps to what that adapter takes.
+	EFA bool
 	// Ops is the number of operations: by default 20,000, or a million with GOIBV_LONG.
 	Ops   int
 	Allow []Difference

@@ -37,7 +37,11 @@ func Fuzz(f *testing.F, target Target) {
 	for i := range samples {
 		record := append([]byte{byte(i)}, make([]byte, size)...)
 		whole = append(whole, record...)
-		record[size-i%min(size, 16)] = 0xff >> (i / 16 % 8)
+		if at := i % min(size, 16); target.EFA { // whose control fields come first
+			record[1+at] = 0xff >> (i / 16 % 8)
+		} else {
+			record[size-at] = 0xff >> (i / 16 % 8)
+		}
 		damaged = append(damaged, record...)
 	}
 	for seed := range slices.Chunk(slices.Concat(whole, damaged), mostInjected*(1+size)) {

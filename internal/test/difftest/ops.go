@@ -39,7 +39,7 @@ func (w *world) operate() string {
 	case dice < 940:
 		return w.poll(cq)
 	case dice < 985:
-		solicited := w.oneIn(2)
+		solicited := w.oneIn(2) && !w.target.EFA
 		// A failed layout with signatures has several CQEs, and each side stops at another of them.
 		if w.keys != nil && cq.CQ == w.ends[0].SendCQ() {
 			wcs := make([]ibv.WC, 4*cq.demand)
@@ -213,7 +213,7 @@ func (w *world) send(e *end) string {
 		wr.ID = w.id()
 		for _, flag := range []ibv.SendFlags{ibv.SendUnsignalled, ibv.SendFence, ibv.SendSolicited} {
 			// A queue full of unsignalled requests would stay so.
-			if w.oneIn(4) && (flag != ibv.SendUnsignalled || silent[i] < e.cfg.SendDepth-1) {
+			if w.oneIn(4) && (flag != ibv.SendUnsignalled || silent[i] < e.cfg.SendDepth-1) && (flag == ibv.SendSolicited || !w.target.EFA) {
 				wr.Flags |= flag
 			}
 		}
@@ -238,11 +238,13 @@ func (w *world) send(e *end) string {
 
 func (w *world) request(e *end, op ibv.Op) ibv.SendWR {
 	wr := ibv.SendWR{Op: op, Imm: w.rand.Uint32(), Compare: w.rand.Uint64(), Operand: w.rand.Uint64()}
-	size := w.between(0, min(longest, 8<<w.rand.IntN(7)))
-	if op != ibv.OpRead && op != ibv.OpCompareSwap && op != ibv.OpFetchAdd && w.oneIn(3) {
+	size, sges := w.between(0, min(longest, 8<<w.rand.IntN(7))), e.cfg.MaxSendSGE
+	if w.target.EFA && op != ibv.OpSend && op != ibv.OpSendImm {
+		sges = 1
+	} else if op != ibv.OpRead && op != ibv.OpCompareSwap && op != ibv.OpFetchAdd && w.oneIn(3) {
 		wr.Flags, size = ibv.SendInline, w.between(0, min(longest, e.cfg.MaxInline))
 	}
-	wr.Buf, wr.More = w.list(size, e.cfg.MaxSendSGE)
+	wr.Buf, wr.More = w.list(size, sges)
 	wr.Remote = w.buffer(longest + 8).Remote()
 	if op == ibv.OpCompareSwap || op == ibv.OpFetchAdd {
 		wr.Buf, wr.More, wr.Remote.Addr = w.buffer(8), nil, (wr.Remote.Addr+7)&^7
@@ -250,10 +252,10 @@ func (w *world) request(e *end, op ibv.Op) ibv.SendWR {
 	if w.oneIn(100) {
 		wr.Remote.Key ^= 0x80
 	}
-	if w.throughKey(&wr, e); e.cfg.Transport > ibv.UD {
-		wr.Dest = e.dest
-	} else if e.cfg.Transport == ibv.UD {
+	if w.throughKey(&wr, e); e.cfg.Transport == ibv.UD || w.target.EFA {
 		wr.Dest = ibv.Dest{AH: w.ah, QPN: e.peer.Num(), QKey: ibv.DefaultQKey}
+	} else {
+		wr.Dest = e.dest
 	}
 	return wr
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goibv/goibv/efadv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/sim"
 	"github.com/goibv/goibv/internal/sim/models"
@@ -96,7 +97,9 @@ func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, rou
 
 	singleOwner, inlineRecv := round&1 != 0, round&2 != 0
 	transports := []ibv.Transport{ibv.RC, ibv.RC, ibv.UD, ibv.UC}
-	if !w.has(sim.FeatureUC) {
+	if target.EFA {
+		transports = []ibv.Transport{efadv.SRD, efadv.SRD, ibv.UD}
+	} else if !w.has(sim.FeatureUC) {
 		transports = transports[:3]
 	}
 	if target.Addressed {
@@ -120,7 +123,7 @@ func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, rou
 			MaxSendSGE: w.between(1, maxSGEs), MaxRecvSGE: w.between(1, maxSGEs), MaxInline: w.between(0, target.MaxInline),
 			InlineRecv: inlineRecv, SingleOwner: singleOwner,
 		}
-		if cfg.Transport > ibv.UD {
+		if target.Addressed && cfg.Transport > ibv.UD {
 			cfg.Transport += ibv.Transport(i % 2)
 		}
 		if target.Shape != nil {
@@ -156,6 +159,9 @@ func newWorld(t testing.TB, target Target, direct bool, memory []byte, seed, rou
 	}
 	// Without a flow label a provider may pick a random UDP port.
 	path := ibv.PathConfig{ServiceLevel: 3, TrafficClass: 8, FlowLabel: 0x12345}
+	if target.EFA {
+		path = ibv.PathConfig{}
+	}
 	w.ah = must(w.pd.CreateAH(must(w.ends[0].Endpoint())(t).Address(path)))(t)
 	w.adapter.TakeTrace()
 	return w

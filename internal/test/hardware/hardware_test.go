@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goibv/goibv/bnxtdv"
+	"github.com/goibv/goibv/efadv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/internal/test/conformance"
 	"github.com/goibv/goibv/internal/test/testenv"
@@ -15,7 +16,7 @@ import (
 	"github.com/goibv/goibv/rxedv"
 )
 
-var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
+var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver, efadv.Driver}
 
 // report prints a line of the summary that ci/test-hardware makes.
 func report(name, format string, args ...any) {
@@ -33,9 +34,10 @@ func TestHardware(t *testing.T) {
 		require.NoError(t, err)
 		report(fmt.Sprint("port ", num), "%v, %v, MTU %v, %g Gbit/s", port.State, port.LinkLayer, port.MTU, float64(port.Rate)/1e9)
 	}
+	_, notEFA := efadv.QueryCapabilities(dev)
 	require.NoError(t, dev.Close())
 
-	target := conformance.Target{Device: name, Path: "cgo", Probe: true, IWARP: dev.Info().IWARP}
+	target := conformance.Target{Device: name, Path: "cgo", Probe: true, IWARP: dev.Info().IWARP, EFA: notEFA == nil}
 	if path.Name == rxedv.Driver.String() {
 		target.Faults = conformance.SoftRoCE(name).Faults
 	}

@@ -33,6 +33,17 @@ var hot = map[string]map[string]string{
 		"(*qp).RDMA":   "finishAny Doorbell wait enlist",
 		"(*qp).Atomic": "finishAny Doorbell wait enlist",
 	},
+	"internal/datapath/cgodriver": {
+		"(*recvBatch).Recv":     "addList reserve RingRecv",
+		"(*recvBatch).RecvList": "reserve",
+	},
+	"efadv": {
+		"(*queuePair).SendTo":          "sendAny CopyToRing",
+		"(*queuePair).RDMA":            "rdmaAny CopyToRing",
+		"(*completionQueue).successes": "",
+		"(*queuePair).Recv":            "putList Doorbell32",
+		"(*queuePair).RecvList":        "",
+	},
 	"mthcadv": {
 		"(*queuePair).Send":   "finishAny Doorbell unsupported",
 		"(*queuePair).SendTo": "finishAny Doorbell",
@@ -46,7 +57,7 @@ var hot = map[string]map[string]string{
 		"(*queuePair).Atomic":     "finishAny Ring RingCopy",
 		"(*queuePair).Recv":       "recvAny",
 		"(*queuePair).RecvList":   "",
-		"(*sharedQueue).Recv":     "fillList",
+		"(*sharedQueue).Recv":     "fill",
 		"(*sharedQueue).RecvList": "",
 		"(*completionQueue).Poll": "pollAny rouse letGo",
 		"(*View).each":            "wait rouse step release leave deferwrap1 Complete",
@@ -55,6 +66,7 @@ var hot = map[string]map[string]string{
 
 var (
 	function = regexp.MustCompile(`(?m)^(\S.*) STEXT.*\n((?:\t.*\n)*)`)
+	closure  = regexp.MustCompile(`\tLEAQ\t.*\.[Ii]nlined.*\(SB\)`)
 	call     = regexp.MustCompile(`\tCALL\t` + regexp.QuoteMeta(module) + `(.+)\(SB\)`)
 )
 
@@ -72,6 +84,7 @@ func TestHotPathMakesNoOtherCalls(t *testing.T) {
 		for name, allowed := range functions {
 			require.NotEmpty(t, bodies[name], "%s has no function %s", pkg, name)
 			body := bodies[name]
+			assert.Empty(t, closure.FindString(body), "%s.%s calls a body that was to be inlined", pkg, name)
 			for _, match := range call.FindAllStringSubmatch(body, -1) {
 				callee := match[1]
 				assert.Contains(t, strings.Fields(allowed), callee[strings.LastIndex(callee, ".")+1:], "%s.%s calls %s", pkg, name, callee)

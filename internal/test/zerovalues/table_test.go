@@ -43,17 +43,17 @@ var values = []any{
 	ibv.GUID(0), ibv.LinkLayer(0), ibv.Network(0), ibv.OnDemandCaps(0), ibv.Op(0), ibv.PortState(0), ibv.QPMask(0),
 	ibv.QPState(0), ibv.RemoteBuffer{}, ibv.SendFlags(0), ibv.Status(0), ibv.Transport(0), ibv.WC{}, ibv.WCFlags(0),
 	ibv.MigrationState(0), mlx5dv.DCAddress{}, mlx5dv.Guard(0),
-	mlx5dv.SignatureError{}, mlx5dv.SignatureField(0), mlx5dv.View{}, bnxtdv.View{}, mthcadv.View{}, rxedv.View{},
+	mlx5dv.SignatureError{}, mlx5dv.SignatureField(0), mlx5dv.View{}, bnxtdv.View{}, mthcadv.View{}, rxedv.View{}, efadv.View{},
 	rdmacm.RejectError{}, rdmacm.RejectReason(0), rdmanet.Addr{}, &rdmanet.Dialer{}, rdmamsg.Buffer{}, rdmamsg.Transfer{}, ibv.DeviceInfo{},
 }
 
 // entries come only from a view's loop, which gives no nil one, so they spend no time on looking.
-var entries = []any{&mlx5dv.CQE{}, &bnxtdv.CQE{}, &mthcadv.CQE{}, &rxedv.CQE{}}
+var entries = []any{&mlx5dv.CQE{}, &bnxtdv.CQE{}, &mthcadv.CQE{}, &rxedv.CQE{}, &efadv.CQE{}}
 
 var functions = []any{
 	ibv.Devices, ibv.Direct, ibv.GIDIndex, ibv.Open, ibv.ParseGRH, ibv.RequireDirect, ibv.ToSRQ,
 	ibv.FindDevice, ibv.GIDPrefix, ibv.NearestDevice, ibv.NUMANode, rdmamsg.Open,
-	efadv.CreateQP, efadv.QueryCapabilities,
+	efadv.CreateQP, efadv.QueryCapabilities, efadv.DumpCQE, efadv.DumpRecvWQE, efadv.DumpWQE, efadv.NewView,
 	mlx5dv.CreateKey, mlx5dv.CreateQP, mlx5dv.DCAddressOf, mlx5dv.QueryCapabilities, mlx5dv.ResetStream,
 	mlx5dv.LAGPort, mlx5dv.SetLAGPort, mlx5dv.SourcePort, mlx5dv.SetSourcePort,
 	mlx5dv.DumpCQE, mlx5dv.DumpRecvWQE, mlx5dv.DumpWQE, mlx5dv.NewView, mlx5dv.SignatureErrors,

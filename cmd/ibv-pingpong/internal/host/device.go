@@ -12,13 +12,14 @@ import (
 
 	"github.com/goibv/goibv/bnxtdv"
 	"github.com/goibv/goibv/cmd/ibv-pingpong/internal/config"
+	"github.com/goibv/goibv/efadv"
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/mlx5dv"
 	"github.com/goibv/goibv/mthcadv"
 	"github.com/goibv/goibv/rxedv"
 )
 
-var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver}
+var drivers = []ibv.Driver{mlx5dv.Driver, bnxtdv.Driver, mthcadv.Driver, rxedv.Driver, efadv.Driver}
 
 // Open opens a device on a data path.
 func Open(name string, path config.DataPath) (*ibv.Device, error) {

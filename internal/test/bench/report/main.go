@@ -34,9 +34,11 @@ func main() {
 
 	r := results{paths: must(pick(bench.Paths, *paths, func(p bench.Path) string { return string(p) }))}
 	chosen := must(pick(slices.Concat(bench.Matrix, bench.Further), *ops, func(o bench.Op) string { return o.Name }))
-	for _, model := range must(pick(ibvsim.Models(), *models, func(m ibvsim.Model) string { return string(m) })) {
+	for _, model := range must(pick(bench.Models, *models, func(m ibvsim.Model) string { return string(m) })) {
 		for _, o := range chosen {
-			r.rows = append(r.rows, &row{model: model, op: o, further: slices.Contains(bench.Further, o)})
+			if o.Has(model, bench.PathDirect) {
+				r.rows = append(r.rows, &row{model: model, op: o, further: slices.Contains(bench.Further, o)})
+			}
 		}
 	}
 	// Whole passes: a slow spell then spoils one sample of many figures.

@@ -1,9 +1,3 @@
-// Package efadv has what is particular to the Elastic Fabric Adapter of AWS: its reliable
-// transport, [SRD], and its capabilities. libibverbs posts and polls.
-//
-// EFA has no RC, so packages rdmacm, rdmanet and rdmamsg do not run on it. UD needs only
-// package ibv. On both transports requests complete in any order, every one is signalled,
-// and a QP cannot be reset.
 package efadv
 
 import (
