@@ -45,9 +45,6 @@ func (e *cqe) length() uint32 {
 // status is the adapter's own word for an outcome, which [ibv.WC.VendorErr] keeps.
 type status uint8
 
-// statusInvalidRDRequest is IBV_WC_REM_INV_RD_REQ_ERR, which no other adapter gives.
-const statusInvalidRDRequest ibv.Status = 15
-
 type meaning struct {
 	verbs ibv.Status
 	text  string
@@ -63,7 +60,7 @@ var meanings = map[status]meaning{
 	6:  {ibv.StatusLocalLength, "too long a message"},
 	7:  {ibv.StatusRemoteAccess, "bad remote key or range"},
 	8:  {ibv.StatusRemoteAborted, "the peer has reset the connection"},
-	9:  {statusInvalidRDRequest, "the peer has no such QP running"},
+	9:  {15, "the peer has no such QP running"}, // IBV_WC_REM_INV_RD_REQ_ERR, which ibv does not name
 	10: {ibv.StatusRNRRetryExceeded, "the peer has no receive"},
 	11: {ibv.StatusRemoteInvalidRequest, "the peer's receive is too short"},
 	12: {ibv.StatusBadResponse, "the peer's answer makes no sense"},

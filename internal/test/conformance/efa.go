@@ -29,7 +29,7 @@ var notOnEFA = map[string]string{
 }
 
 // withWrites has the cases that libefa can serve only from release 46 on.
-const withWrites = `work/write_RC batch/after_its_end batch/body_fails batch/failure_ends_it cq/notify_rounds cq/overrun
+const withWrites = `work/write_RC batch/after_its_end batch/body_fails batch/failure_ends_it cq/notify_rounds
 	limit/three_errors memory/read_only_mapping`
 
 func takenOnEFA(name string) bool {
@@ -37,6 +37,9 @@ func takenOnEFA(name string) bool {
 		if slices.Contains(strings.Fields(names), name) {
 			return false
 		}
+	}
+	if name == "cq/overrun" { // the model tells by the CQ's doorbell
+		return !rdmacore.Before(60)
 	}
 	return !rdmacore.Before(46) || !slices.Contains(strings.Fields(withWrites), name)
 }
