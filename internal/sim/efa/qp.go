@@ -205,7 +205,7 @@ func (q *qp) FetchRecv(wr *sim.RecvWR) bool {
 			wr.Tag[0] = uint64(le.Uint16(d[8:]))
 		}
 		if (control&first != 0) != (len(wr.SGEs) == 0) || len(wr.SGEs) == recvSGEs {
-			q.Device.Violatef("QP %d: the receive descriptor at %d is out of place: %x", q.Num, index, d[:])
+			q.Device.Violatef("QP %d: the receive descriptor at %d is out of place: %x", q.Num, index, d)
 			return false
 		}
 		wr.SGEs = append(wr.SGEs, sim.SGE{Addr: le.Uint64(d[:]), Length: uint32(le.Uint16(d[10:])), Key: control & keyMask})
