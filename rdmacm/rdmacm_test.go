@@ -349,7 +349,9 @@ func TestNetworkUnfitArguments(t *testing.T) {
 		for addr, fits := range map[netip.Addr]bool{source.GID.Addr(): true, netip.MustParseAddr("203.0.113.1"): false} {
 			route = f.route(f.l.Addr().String(), rdmacm.ResolveConfig{Path: ibv.PathConfig{GID: ibv.GIDPrefix(netip.PrefixFrom(addr, 24))}})
 			dialled = f.start(f.ctx, route, f.qp(ibv.QPConfig{}), rdmacm.ConnConfig{})
-			_, _ = f.next().Accept(f.ctx, f.qp(ibv.QPConfig{}), rdmacm.ConnConfig{}) // the dialler has the cause
+			if conn, err := f.next().Accept(f.ctx, f.qp(ibv.QPConfig{}), rdmacm.ConnConfig{}); err == nil { // or the dialler has the cause
+				defer conn.Close()
+			}
 			_, err = dialled()
 			require.Equal(t, fits, err == nil, "%v: %v", addr, err)
 		}
