@@ -27,11 +27,11 @@ func (qp *QP) Batch(body func(Batch) error) (n int, err error) {
 	}
 	q := &qp.sq
 	q.Enter()
-	if gate := q.Gate(); gate != 0 {
-		q.Leave()
-		return 0, gateError(&qp.node, "post send", gate)
+	if !q.IsOpen() {
+		return 0, qp.turnAway()
 	}
 	first := q.Head()
+	q.Room(usualBatch)
 	defer func() {
 		q.epoch.Advance()
 		q.Dest.Set = false
@@ -44,25 +44,18 @@ func (qp *QP) Batch(body func(Batch) error) (n int, err error) {
 	return 0, body(Batch{qp, q.epoch.Load()})
 }
 
+// usualBatch is the room for which a batch looks at its start.
+const usualBatch = 64
+
 var (
 	errNoBody     = &Error{Verb: "post send", Err: invalidf("the batch's function is nil")}
 	errBatchEnded = &Error{Verb: "post send", Err: invalidf("the batch has ended, or an earlier request of it has failed")}
 )
 
-// add runs one post if the batch is still open.
-func (b Batch) add(post func() error) error {
-	return inlinedOuter(func() error {
-		if b.qp == nil || b.qp.sq.epoch.Load() != b.epoch {
-			return errBatchEnded
-		}
-		return post()
-	})
-}
-
 // To gives the batch's later requests their destination, on a QP whose writes, reads and
 // atomics name one, such as [XRCSend]. It returns b, and a bad Dest is the batch's error.
 func (b Batch) To(dest Dest) Batch {
-	if qp := b.qp; qp != nil && qp.sq.epoch.Load() == b.epoch && (!qp.sq.addressed || !qp.sq.aim(dest)) {
+	if qp := b.qp; qp != nil && qp.sq.epoch.Is(b.epoch) && (!qp.sq.addressed || !qp.sq.aim(dest)) {
 		_ = qp.endBatch(inBatch, qp.badDest(dest)) // QP.Batch gives it
 	}
 	return b
@@ -70,56 +63,57 @@ func (b Batch) To(dest Dest) Batch {
 
 // Send is [QP.SendWith].
 func (b Batch) Send(id uint64, buf Buffer, flags SendFlags) error {
-	return b.add(func() error { return b.qp.send(inBatch, OpSend, id, buf, 0, flags) })
+	return b.send(viaBatch, inBatch, OpSend, id, buf, 0, flags)
 }
 
 // SendImm is [QP.SendImm].
 func (b Batch) SendImm(id uint64, buf Buffer, imm uint32, flags SendFlags) error {
-	return b.add(func() error { return b.qp.send(inBatch, OpSendImm, id, buf, imm, flags) })
+	return b.send(viaBatch, inBatch, OpSendImm, id, buf, imm, flags)
 }
 
 // SendGather is [QP.SendGather].
 func (b Batch) SendGather(id uint64, bufs []Buffer, flags SendFlags) error {
-	return b.add(func() error { return b.qp.sendGather(inBatch, id, bufs, flags) })
+	return b.sendGather(viaBatch, inBatch, id, bufs, flags)
 }
 
 // SendTo is [QP.SendTo].
 func (b Batch) SendTo(id uint64, buf Buffer, to Dest, flags SendFlags) error {
-	return b.add(func() error { return b.qp.sendTo(inBatch, OpSend, id, buf, to, 0, flags) })
+	return b.sendTo(viaBatch, inBatch, OpSend, id, buf, to, 0, flags)
 }
 
 // Write is [QP.Write].
 func (b Batch) Write(id uint64, buf Buffer, to RemoteBuffer, flags SendFlags) error {
-	return b.add(func() error { return b.qp.rdma(inBatch, OpWrite, id, buf, to, 0, flags) })
+	return b.rdma(viaBatch, inBatch, OpWrite, id, buf, to, 0, flags)
 }
 
 // WriteImm is [QP.WriteImm].
 func (b Batch) WriteImm(id uint64, buf Buffer, to RemoteBuffer, imm uint32, flags SendFlags) error {
-	return b.add(func() error { return b.qp.rdma(inBatch, OpWriteImm, id, buf, to, imm, flags) })
+	return b.rdma(viaBatch, inBatch, OpWriteImm, id, buf, to, imm, flags)
 }
 
 // Read is [QP.Read].
 func (b Batch) Read(id uint64, buf Buffer, from RemoteBuffer, flags SendFlags) error {
-	return b.add(func() error { return b.qp.rdma(inBatch, OpRead, id, buf, from, 0, flags) })
+	return b.rdma(viaBatch, inBatch, OpRead, id, buf, from, 0, flags)
 }
 
 // CompareSwap is [QP.CompareSwap].
 func (b Batch) CompareSwap(id uint64, buf Buffer, at RemoteBuffer, compare, swap uint64, flags SendFlags) error {
-	return b.add(func() error { return b.qp.atomic(inBatch, OpCompareSwap, id, buf, at, compare, swap, flags) })
+	return b.atomic(viaBatch, inBatch, OpCompareSwap, id, buf, at, compare, swap, flags)
 }
 
 // FetchAdd is [QP.FetchAdd].
 func (b Batch) FetchAdd(id uint64, buf Buffer, at RemoteBuffer, add uint64, flags SendFlags) error {
-	return b.add(func() error { return b.qp.atomic(inBatch, OpFetchAdd, id, buf, at, 0, add, flags) })
+	return b.atomic(viaBatch, inBatch, OpFetchAdd, id, buf, at, 0, add, flags)
 }
 
 // Post adds any request, such as a bind or a write of several buffers. A bind rings
 // the doorbell for all that came before it.
 func (b Batch) Post(wr *SendWR) error {
-	return b.add(func() error {
-		if q := &b.qp.sq; q.addressed && wr != nil && wr.Dest != (Dest{}) {
-			return b.qp.postAddressed(wr)
-		}
-		return b.qp.postOne(inBatch, wr)
-	})
+	switch {
+	case b.qp == nil || !b.qp.sq.epoch.Is(b.epoch):
+		return errBatchEnded
+	case b.qp.sq.addressed && wr != nil && wr.Dest != (Dest{}):
+		return b.qp.postAddressed(wr)
+	}
+	return b.qp.postOne(inBatch, wr)
 }

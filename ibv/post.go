@@ -103,11 +103,11 @@ func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 	q := &qp.sq
 	q.Enter()
 	// Behind a shut gate a reset may be moving the head.
-	if gate := q.Gate(); gate != 0 {
-		q.Leave()
-		return 0, gateError(&qp.node, "post send", gate)
+	if !q.IsOpen() {
+		return 0, qp.turnAway()
 	}
-	first, mode := q.Head(), inBatch
+	q.Room(len(wrs))
+	b, first, mode := Batch{qp: qp}, q.Head(), inBatch
 	for i := range wrs {
 		wr := &datapath.NoEscape(wrs)[i]
 		if i == len(wrs)-1 {
@@ -119,23 +119,23 @@ func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 		case len(wr.More) != 0:
 			err = qp.postOne(mode, wr)
 		case op == OpWrite:
-			err = qp.rdma(mode, OpWrite, wr.ID, wr.Buf, wr.Remote, 0, wr.Flags)
+			err = b.rdma(viaList, mode, OpWrite, wr.ID, wr.Buf, wr.Remote, 0, wr.Flags)
 		case op == OpRead:
-			err = qp.rdma(mode, OpRead, wr.ID, wr.Buf, wr.Remote, 0, wr.Flags)
+			err = b.rdma(viaList, mode, OpRead, wr.ID, wr.Buf, wr.Remote, 0, wr.Flags)
 		case op == OpSend && q.kinds[OpSend] == kindSend:
-			err = qp.send(mode, OpSend, wr.ID, wr.Buf, 0, wr.Flags)
+			err = b.send(viaList, mode, OpSend, wr.ID, wr.Buf, 0, wr.Flags)
 		case op == OpSend:
-			err = qp.sendTo(mode, OpSend, wr.ID, wr.Buf, wr.Dest, 0, wr.Flags)
+			err = b.sendTo(viaList, mode, OpSend, wr.ID, wr.Buf, wr.Dest, 0, wr.Flags)
 		case op == OpWriteImm:
-			err = qp.rdma(mode, OpWriteImm, wr.ID, wr.Buf, wr.Remote, wr.Imm, wr.Flags)
+			err = b.rdma(viaList, mode, OpWriteImm, wr.ID, wr.Buf, wr.Remote, wr.Imm, wr.Flags)
 		case op == OpCompareSwap:
-			err = qp.atomic(mode, OpCompareSwap, wr.ID, wr.Buf, wr.Remote, wr.Compare, wr.Operand, wr.Flags)
+			err = b.atomic(viaList, mode, OpCompareSwap, wr.ID, wr.Buf, wr.Remote, wr.Compare, wr.Operand, wr.Flags)
 		case op == OpFetchAdd:
-			err = qp.atomic(mode, OpFetchAdd, wr.ID, wr.Buf, wr.Remote, 0, wr.Operand, wr.Flags)
+			err = b.atomic(viaList, mode, OpFetchAdd, wr.ID, wr.Buf, wr.Remote, 0, wr.Operand, wr.Flags)
 		case op == OpSendImm && q.kinds[OpSend] == kindSend:
-			err = qp.send(mode, OpSendImm, wr.ID, wr.Buf, wr.Imm, wr.Flags)
+			err = b.send(viaList, mode, OpSendImm, wr.ID, wr.Buf, wr.Imm, wr.Flags)
 		case op == OpSendImm:
-			err = qp.sendTo(mode, OpSendImm, wr.ID, wr.Buf, wr.Dest, wr.Imm, wr.Flags)
+			err = b.sendTo(viaList, mode, OpSendImm, wr.ID, wr.Buf, wr.Dest, wr.Imm, wr.Flags)
 		default:
 			err = qp.postOne(mode, wr)
 		}
@@ -266,13 +266,22 @@ func (qp *QP) endBatch(mode datapath.Request, err error) error {
 // ringSince rings the doorbell for the requests from first on, and counts those that
 // the adapter got. Its error comes before err, for it is of an earlier request.
 func (qp *QP) ringSince(first uint32, err error) (int, error) {
-	q := &qp.sq
-	if q.Head() != first {
-		if refusal := q.ring.RingSend(); refusal != nil {
-			err = qp.refused(0, refusal)
+	return inlined(func() (int, error) {
+		q := &qp.sq
+		if q.Head() != first {
+			if refusal := q.ring.RingSend(); refusal != nil {
+				return int(q.Head() - first), qp.refused(0, refusal)
+			}
 		}
-	}
-	return int(q.Head() - first), err
+		return int(q.Head() - first), err
+	})
+}
+
+// turnAway leaves a send queue whose gate was shut.
+func (qp *QP) turnAway() error {
+	gate := qp.sq.Gate()
+	qp.sq.Leave()
+	return gateError(&qp.node, "post send", gate)
 }
 
 // credentialsHint explains the kernel's check on the write system call, with which

@@ -144,7 +144,7 @@ func (q *recvQueue) batch(add func() error) (int, error) {
 			return 0, errNoQueue
 		}
 		q.Enter()
-		if domain := q.Domain(); q.Admits() != domain || domain == 0 {
+		if !q.IsOpen() {
 			err = q.awaitGate()
 		}
 		if err == nil {

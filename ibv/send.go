@@ -15,23 +15,23 @@ import (
 // (ibv_wr_send and its kin), and give the errors of [QP.PostSend]. Each takes the
 // lock and rings the doorbell; a [QP.Batch] does both once for many requests.
 func (qp *QP) Send(id uint64, buf Buffer) error {
-	return qp.alone(func() error { return qp.send(0, OpSend, id, buf, 0, 0) })
+	return qp.alone(func() error { return Batch{qp: qp}.send(viaQP, 0, OpSend, id, buf, 0, 0) })
 }
 
 // SendWith is [QP.Send] with flags.
 func (qp *QP) SendWith(id uint64, buf Buffer, flags SendFlags) error {
-	return qp.alone(func() error { return qp.send(0, OpSend, id, buf, 0, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.send(viaQP, 0, OpSend, id, buf, 0, flags) })
 }
 
 // SendImm posts a send with immediate data on a connected QP (ibv_wr_send_imm).
 func (qp *QP) SendImm(id uint64, buf Buffer, imm uint32, flags SendFlags) error {
-	return qp.alone(func() error { return qp.send(0, OpSendImm, id, buf, imm, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.send(viaQP, 0, OpSendImm, id, buf, imm, flags) })
 }
 
 // SendGather posts a send of several buffers as one message, such as a header and a
 // body, on a connected QP (ibv_wr_set_sge_list). The slice is free when it returns.
 func (qp *QP) SendGather(id uint64, bufs []Buffer, flags SendFlags) error {
-	return qp.alone(func() error { return qp.sendGather(0, id, bufs, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.sendGather(viaQP, 0, id, bufs, flags) })
 }
 
 // SendBytes posts an inline send of bytes that need not be registered, on a connected QP
@@ -41,42 +41,42 @@ func (qp *QP) SendBytes(id uint64, b []byte, flags SendFlags) error {
 		q := &qp.sq
 		// Of too long a payload, only the length is looked at.
 		q.joined.Mem = append(q.joined.Mem[:0], b[:min(uint64(len(b)), q.maxInline+1)]...)
-		return qp.send(0, OpSend, id, Buffer(datapath.NewBuffer(&q.joined, 0, uint64(len(b)))), 0, flags|SendInline)
+		return Batch{qp: qp}.send(viaQP, 0, OpSend, id, Buffer(datapath.NewBuffer(&q.joined, 0, uint64(len(b)))), 0, flags|SendInline)
 	})
 }
 
 // SendTo posts a send on a QP whose requests name their destination, such as a
 // datagram on UD (ibv_wr_set_ud_addr, ibv_wr_set_xrc_srqn). See also [Batch.To].
 func (qp *QP) SendTo(id uint64, buf Buffer, to Dest, flags SendFlags) error {
-	return qp.alone(func() error { return qp.sendTo(0, OpSend, id, buf, to, 0, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.sendTo(viaQP, 0, OpSend, id, buf, to, 0, flags) })
 }
 
 // Write posts an RDMA write of buf to the start of the peer's buffer (ibv_wr_rdma_write).
 func (qp *QP) Write(id uint64, buf Buffer, to RemoteBuffer, flags SendFlags) error {
-	return qp.alone(func() error { return qp.rdma(0, OpWrite, id, buf, to, 0, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.rdma(viaQP, 0, OpWrite, id, buf, to, 0, flags) })
 }
 
 // WriteImm is [QP.Write] with immediate data, which completes one of the peer's
 // receives (ibv_wr_rdma_write_imm).
 func (qp *QP) WriteImm(id uint64, buf Buffer, to RemoteBuffer, imm uint32, flags SendFlags) error {
-	return qp.alone(func() error { return qp.rdma(0, OpWriteImm, id, buf, to, imm, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.rdma(viaQP, 0, OpWriteImm, id, buf, to, imm, flags) })
 }
 
 // Read posts an RDMA read that fills buf from the start of the peer's buffer (ibv_wr_rdma_read).
 func (qp *QP) Read(id uint64, buf Buffer, from RemoteBuffer, flags SendFlags) error {
-	return qp.alone(func() error { return qp.rdma(0, OpRead, id, buf, from, 0, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.rdma(viaQP, 0, OpRead, id, buf, from, 0, flags) })
 }
 
 // CompareSwap posts an atomic that stores swap in the peer's 8 bytes if they equal
 // compare (ibv_wr_atomic_cmp_swp). buf gets the 8 bytes that were there.
 func (qp *QP) CompareSwap(id uint64, buf Buffer, at RemoteBuffer, compare, swap uint64, flags SendFlags) error {
-	return qp.alone(func() error { return qp.atomic(0, OpCompareSwap, id, buf, at, compare, swap, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.atomic(viaQP, 0, OpCompareSwap, id, buf, at, compare, swap, flags) })
 }
 
 // FetchAdd posts an atomic that adds to the peer's 8 bytes (ibv_wr_atomic_fetch_add).
 // buf gets the 8 bytes that were there.
 func (qp *QP) FetchAdd(id uint64, buf Buffer, at RemoteBuffer, add uint64, flags SendFlags) error {
-	return qp.alone(func() error { return qp.atomic(0, OpFetchAdd, id, buf, at, 0, add, flags) })
+	return qp.alone(func() error { return Batch{qp: qp}.atomic(viaQP, 0, OpFetchAdd, id, buf, at, 0, add, flags) })
 }
 
 // These are [datapath.Inlined] for bodies that lie one inside the other.
@@ -96,85 +96,121 @@ func (qp *QP) alone(post func() error) error {
 	})
 }
 
+// entry is the way by which a request comes. It is always a constant.
+type entry uint8
+
+const (
+	viaQP    entry = iota
+	viaList        // PostSend
+	viaBatch       // the only one whose Batch has an epoch
+)
+
+// hasRoom may say no for a batch or a list that has used up the room that it saw at its start.
+func (q *sendQueue) hasRoom(via entry) bool {
+	if via == viaQP {
+		return q.HasRoom()
+	}
+	return q.SawRoom()
+}
+
 // Each function below is one kind of request, for a QP, a Batch and PostSend. mode is
 // 0 or Batched. What fails the quick checks goes on as a SendWR, to be posted or refused.
-// The checks are cases, for the compiler makes a value, not a branch, of "a || b" with inlined calls.
+//
+// The checks are cases, for the compiler makes a value, not a branch, of "a || b" with inlined
+// calls. They are in one body, for each level of inlining that does nothing else costs a NOP.
 
-func (qp *QP) send(mode datapath.Request, op Op, id uint64, buf Buffer, imm uint32, flags SendFlags) error {
+func (b Batch) send(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		q, b := &qp.sq, buf.inside()
+		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+			return errBatchEnded
+		}
+		q, in := &b.qp.sq, buf.inside()
 		switch {
-		case !b.Within(q.longest[op]), !b.In(q.Admits()), !q.takesFlags(op, b, flags), !q.HasRoom():
-			return qp.postPlain(mode, op, flags, id, buf, imm)
+		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), !q.hasRoom(via):
+			return b.qp.postPlain(mode, op, flags, id, buf, imm)
 		}
-		if err = q.ring.Send(id, b, mode|request(op, flags).With(imm)); err != nil {
-			return qp.refused(mode, err)
+		if err = q.ring.Send(id, in, mode|request(op, flags).With(imm)); err != nil {
+			err = b.qp.refused(mode, err)
 		}
-		return nil
+		return err
 	})
 }
 
-func (qp *QP) sendGather(mode datapath.Request, id uint64, bufs []Buffer, flags SendFlags) error {
+func (b Batch) sendGather(via entry, mode datapath.Request, id uint64, bufs []Buffer, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		q := &qp.sq
+		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+			return errBatchEnded
+		}
+		q := &b.qp.sq
 		length := q.StageUsual(q.Admits(), insides(bufs))
 		switch {
-		case length-1 >= q.longest[OpSend], flags&^plainFlags != 0, !q.HasRoom():
-			return qp.postGather(mode, flags, id, datapath.NoEscape(bufs))
+		case length-1 >= q.longest[OpSend], flags&^plainFlags != 0, !q.hasRoom(via):
+			return b.qp.postGather(mode, flags, id, datapath.NoEscape(bufs))
 		}
 		if err = q.ring.Send(id, datapath.NewBuffer(nil, 0, length), mode|datapath.Listed|request(OpSend, flags)); err != nil {
-			return qp.refused(mode, err)
+			err = b.qp.refused(mode, err)
 		}
-		return nil
+		return err
 	})
 }
 
-func (qp *QP) sendTo(mode datapath.Request, op Op, id uint64, buf Buffer, to Dest, imm uint32, flags SendFlags) error {
+func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, to Dest, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		q, b := &qp.sq, buf.inside()
+		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+			return errBatchEnded
+		}
+		q, in := &b.qp.sq, buf.inside()
 		admits, longest := q.Admits(), q.toNumber
 		if to.AH != nil {
 			if longest = q.toHandle; !to.AH.inside.In(admits) {
-				longest = 0
+				goto slow
 			}
 		}
 		switch {
-		case !b.Within(longest), !b.In(admits), !q.takesFlags(OpSend, b, flags), to.QPN-q.leastNum >= maxPSN, !q.HasRoom():
-			return qp.postDatagram(mode, op, flags, id, buf, to, imm)
+		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN-q.leastNum >= maxPSN, !q.hasRoom(via):
+			goto slow
 		}
-		if err = q.ring.SendTo(id, b, mode|request(op, flags).With(imm), (*datapath.Address)(unsafe.Pointer(to.AH)), to.QPN, to.QKey); err != nil {
-			return qp.refused(mode, err)
+		if err = q.ring.SendTo(id, in, mode|request(op, flags).With(imm), (*datapath.Address)(unsafe.Pointer(to.AH)), to.QPN, to.QKey); err != nil {
+			err = b.qp.refused(mode, err)
 		}
-		return nil
+		return err
+	slow:
+		return b.qp.postDatagram(mode, op, flags, id, buf, to, imm)
 	})
 }
 
-func (qp *QP) rdma(mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, imm uint32, flags SendFlags) error {
+func (b Batch) rdma(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		q, b := &qp.sq, buf.inside()
+		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+			return errBatchEnded
+		}
+		q, in := &b.qp.sq, buf.inside()
 		switch {
-		case !b.Within(q.longest[op]), !b.In(q.Admits()), !q.takesFlags(op, b, flags), b.Len() > remote.Len, !q.HasRoom():
-			return qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf, Remote: remote})
+		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), in.Len() > remote.Len, !q.hasRoom(via):
+			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf, Remote: remote})
 		}
-		if err = q.ring.RDMA(id, b, mode|request(op, flags).With(imm), remote.Addr, remote.Key); err != nil {
-			return qp.refused(mode, err)
+		if err = q.ring.RDMA(id, in, mode|request(op, flags).With(imm), remote.Addr, remote.Key); err != nil {
+			err = b.qp.refused(mode, err)
 		}
-		return nil
+		return err
 	})
 }
 
-func (qp *QP) atomic(mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, compare, operand uint64, flags SendFlags) error {
+func (b Batch) atomic(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, compare, operand uint64, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		q, b := &qp.sq, buf.inside()
+		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+			return errBatchEnded
+		}
+		q, in := &b.qp.sq, buf.inside()
 		switch {
-		case b.Len() != atomicSize, remote.Len < atomicSize, remote.Addr%atomicSize != 0,
-			q.longest[op] == 0, !b.In(q.Admits()), flags&^plainFlags != 0, !q.HasRoom():
-			return qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Buf: buf, Remote: remote, Compare: compare, Operand: operand})
+		case in.Len() != atomicSize, remote.Len < atomicSize, remote.Addr%atomicSize != 0,
+			q.longest[op] == 0, !in.In(q.Admits()), flags&^plainFlags != 0, !q.hasRoom(via):
+			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Buf: buf, Remote: remote, Compare: compare, Operand: operand})
 		}
-		if err = q.ring.Atomic(id, b, mode|request(op, flags).With(remote.Key), remote.Addr, compare, operand); err != nil {
-			return qp.refused(mode, err)
+		if err = q.ring.Atomic(id, in, mode|request(op, flags).With(remote.Key), remote.Addr, compare, operand); err != nil {
+			err = b.qp.refused(mode, err)
 		}
-		return nil
+		return err
 	})
 }
 
@@ -194,7 +230,7 @@ func (qp *QP) postGather(mode datapath.Request, flags SendFlags, id uint64, bufs
 func (qp *QP) postDatagram(mode datapath.Request, op Op, flags SendFlags, id uint64, buf Buffer, to Dest, imm uint32) error {
 	switch q, before := &qp.sq, qp.sq.Dest; {
 	case q.addressed && q.aim(to):
-		err := qp.send(mode, op, id, buf, imm, flags)
+		err := Batch{qp: qp}.send(viaQP, mode, op, id, buf, imm, flags)
 		q.Dest = before
 		return err
 	case q.kinds[OpSend] != kindDatagram && q.Gate() == 0:

@@ -16,11 +16,9 @@ type (
 
 // start writes the SRQ's number into the next WQE, and gives that.
 func (qp xrcQP) start(srq uint32) unsafe.Pointer {
-	return datapath.Inlined(func() unsafe.Pointer {
-		wqe := qp.sq.block(qp.sq.posted)
-		(*xrcSegment)(unsafe.Add(wqe, segmentSize)).srq = be.Of32(srq)
-		return wqe
-	})
+	wqe := qp.sq.block(qp.sq.posted)
+	(*xrcSegment)(unsafe.Add(wqe, segmentSize)).srq = be.Of32(srq)
+	return wqe
 }
 
 func (qp xrcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
@@ -31,7 +29,8 @@ func (qp xrcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
 }
 
 func (qp xrcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, _ *datapath.Address, srq, _ uint32) error {
-	return qp.finish(qp.start(srq), 2, id, b, r)
+	qp.finish(qp.start(srq), 2, id, b, r)
+	return nil
 }
 
 func (qp xrcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
@@ -39,8 +38,9 @@ func (qp xrcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote ui
 		return datapath.ErrNoDest
 	}
 	wqe := qp.start(qp.sends.Dest.Num)
-	(*remoteSegment)(unsafe.Add(wqe, 2*segmentSize)).set(remote, rkey)
-	return qp.finish(wqe, 3, id, b, r)
+	(*block)(wqe)[2] = remoteWords(remote, rkey)
+	qp.finish(wqe, 3, id, b, r)
+	return nil
 }
 
 func (qp xrcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
@@ -48,20 +48,23 @@ func (qp xrcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote,
 		return datapath.ErrNoDest
 	}
 	wqe := qp.start(qp.sends.Dest.Num)
-	(*remoteSegment)(unsafe.Add(wqe, 2*segmentSize)).set(remote, r.Value())
+	(*block)(wqe)[2] = remoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(wqe, 3*segmentSize)).set(r, compare, operand)
-	return qp.finish(wqe, 4, id, b, r.Without())
+	qp.finish(wqe, 4, id, b, r.Without())
+	return nil
 }
 
 // start fills the first block of the next WQE with the target's address, and gives that.
 func (qp dcQP) start(to *datapath.Address, dct uint32) unsafe.Pointer {
 	return datapath.Inlined(func() unsafe.Pointer {
 		s := &qp.sq
+		if to.Stream != 0 {
+			s.extra |= extras(to.Stream) << extraStreamShift
+		}
 		wqe := s.block(s.posted)
-		v := (*addressVector)(unsafe.Add(wqe, segmentSize))
-		*v = *vectorOf(to)
-		*(*be.U64)(unsafe.Pointer(v)), v.qp = be.Of64(to.AccessKey), be.Of32(dct|fullVector)
-		s.extra |= extras(to.Stream) << extraStreamShift
+		v, from := (*vectorWords)(unsafe.Add(wqe, segmentSize)), vectorOf(to)
+		v.key, v.route = be.Of64(to.AccessKey), from.aim(dct)
+		v.rest = from.rest
 		return wqe
 	})
 }
@@ -74,15 +77,17 @@ func (qp dcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
 }
 
 func (qp dcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, dct, _ uint32) error {
-	return qp.finish(qp.start(to, dct), segmentsPerBlock, id, b, r)
+	qp.finish(qp.start(to, dct), segmentsPerBlock, id, b, r)
+	return nil
 }
 
 func (qp dcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
 	if !qp.sends.Dest.Set {
 		return datapath.ErrNoDest
 	}
-	(*remoteSegment)(qp.sq.block(qp.sq.posted+1)).set(remote, rkey)
-	return qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+1, id, b, r)
+	*(*words)(qp.sq.block(qp.sq.posted + 1)) = remoteWords(remote, rkey)
+	qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+1, id, b, r)
+	return nil
 }
 
 func (qp dcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
@@ -90,7 +95,8 @@ func (qp dcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, 
 		return datapath.ErrNoDest
 	}
 	second := qp.sq.block(qp.sq.posted + 1)
-	(*remoteSegment)(second).set(remote, r.Value())
+	*(*words)(second) = remoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(second, segmentSize)).set(r, compare, operand)
-	return qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+2, id, b, r.Without())
+	qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+2, id, b, r.Without())
+	return nil
 }

@@ -3,7 +3,6 @@ package mlx5dv
 import (
 	"unsafe"
 
-	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/sys/be"
 	"github.com/goibv/goibv/internal/sys/mmio"
 )
@@ -47,37 +46,35 @@ type sendDoorbell struct {
 	// It is 0 if another QP may ring there too, for two copies would mingle. The
 	// QP then rings without libmlx5's lock, which an 8-byte store does not need.
 	blueFlame uint32
-	// announced is the number of the first request that the adapter has not been told of.
+	// announced is the first block that the adapter has not been told of.
 	announced uint32
 }
 
-func (b *sendDoorbell) nextHalf() *uint64 {
-	p := unsafe.Add(b.register, b.offset)
-	b.offset ^= b.half
-	return (*uint64)(p)
-}
-
-// ring tells the adapter of all that has been posted, of which the last WQE is at wqe.
-// If that is the only one, it hands over the whole of it, which saves a read across the bus.
-func (qp *queuePair) ring(wqe unsafe.Pointer, segments uint32) {
-	datapath.InlinedVoid(func() {
-		s, head := &qp.sq, qp.sends.Head()
+// ring tells the adapter of all that has been posted, of which the last WQE is at wqe and has that counter.
+// If it is the only one, it hands over the whole of it, which saves a read across the bus.
+func (qp *queuePair) ring(wqe unsafe.Pointer, counter uint16, segments uint32) {
+	inlinedInner(func() {
+		s := &qp.sq
 		d := &s.doorbell
-		count := head - d.announced
-		d.announced = head
-		if count != 1 || segments == 1 || segments > d.blueFlame {
-			mmio.Ring(d.record, workRecord(s.posted), d.nextHalf(), (*controlWords)(wqe).head)
+		first, register := d.announced, (*uint64)(unsafe.Add(d.register, d.offset))
+		d.announced, d.offset = s.posted, d.offset^d.half
+		if uint16(first) != counter || segments == 1 || segments > d.blueFlame {
+			mmio.Ring(d.record, workRecord(s.posted), register, *(*uint64)(wqe))
 		} else {
-			mmio.RingCopy(d.record, workRecord(s.posted), d.nextHalf(), wqe, int(blocksFor(segments)), s.first, s.block(s.mask))
+			mmio.RingCopy(d.record, workRecord(s.posted), register, wqe, int(blocksFor(segments)), s.first, s.last)
 		}
 	})
 }
 
+// inlinedInner is datapath.InlinedVoid for a body that lies inside another.
+func inlinedInner(body func()) { body() }
+
 func (qp *queuePair) RingSend() error {
-	if head := qp.sends.Head(); head != qp.sq.doorbell.announced {
+	if qp.sq.posted != qp.sq.doorbell.announced {
 		// A mark has the 16 bits of a counter, which is enough for the largest ring.
-		wqe := qp.sq.block(uint32(qp.sends.Mark(head - 1)))
-		qp.ring(wqe, uint32((*controlWords)(wqe).head>>headSizeShift))
+		counter := qp.sends.Mark(qp.sends.Head() - 1)
+		wqe := qp.sq.block(uint32(counter))
+		qp.ring(wqe, counter, uint32((*controlSegment)(wqe).segments()))
 	}
 	return nil
 }

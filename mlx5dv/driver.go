@@ -38,6 +38,7 @@ import (
 	"github.com/goibv/goibv/internal/control/providerqueue"
 	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/datapath/ringdriver"
+	"github.com/goibv/goibv/internal/sys/be"
 	"github.com/goibv/goibv/internal/sys/libmlx5"
 	"github.com/goibv/goibv/internal/sys/uverbs"
 )
@@ -75,13 +76,13 @@ func (*device) Events() datapath.Source[datapath.Event] { return nil }
 func (d *device) Close() error                          { return d.registers.close() }
 
 func (*device) Resolve(addr *datapath.Address) (err error) {
-	*(*libmlx5.AV)(unsafe.Pointer(vectorOf(addr))), err = libmlx5.DescribeAH((*cgo.AH)(addr.Verbs))
+	vector := unsafe.Pointer(&addr.Data)
+	*(*libmlx5.AV)(vector), err = libmlx5.DescribeAH((*cgo.AH)(addr.Verbs))
+	(*addressVector)(vector).qkey, (*addressVector)(vector).qp = 0, be.Of32(fullVector)
 	return err
 }
 
-func vectorOf(addr *datapath.Address) *addressVector {
-	return (*addressVector)(unsafe.Pointer(&addr.Data))
-}
+func vectorOf(addr *datapath.Address) *vectorWords { return (*vectorWords)(unsafe.Pointer(&addr.Data)) }
 
 // destroyed reports whether the adapter has let go of a queue, given the result
 // of destroying it. On a device that was removed it has, and the result is EIO.

@@ -155,10 +155,13 @@ var errNoKey = ringdriver.Invalidf("use key", "the key or the QP is nil or a zer
 // QPs and peers must wait for the completion, which is an [ibv.OpConfigureKey]. No request
 // may still be using the last layout. flags takes SendUnsignalled and SendFence.
 func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFlags) (ibv.Buffer, error) {
-	if k == nil || k.object == nil || qp == nil || datapath.InsideOf(qp).Queue == nil {
+	if k == nil || k.object == nil || qp == nil {
 		return ibv.Buffer{}, errNoKey
 	}
 	p := datapath.InsideOf(qp)
+	if p.Queue == nil {
+		return ibv.Buffer{}, errNoKey
+	}
 	p.Queue.Enter()
 	k.mu.Lock()
 	length, err := k.configure(p, id, layout, flags)
@@ -173,11 +176,22 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 func (k *Key) configure(p *datapath.Poster, id uint64, l *Layout, flags ibv.SendFlags) (uint64, error) {
 	q := p.Queue
 	ring, direct := p.Ring.(*queuePair)
-	if q.Admits() != k.domain || !q.HasRoom() || k.closed || l == nil || flags&^(ibv.SendUnsignalled|ibv.SendFence) != 0 ||
-		l.entries() > p.Options.KeyEntries || l.signs() && !p.Options.Signatures || p.Options.KeyEntries == 0 || direct != k.direct && k.queue != nil && k.cfg.Signature {
+	switch {
+	case q.Admits() != k.domain, k.closed, l == nil, flags&^(ibv.SendUnsignalled|ibv.SendFence) != 0, p.Options.KeyEntries == 0, l.entries() > p.Options.KeyEntries,
+		!p.Options.Signatures && l.signs(), direct != k.direct && k.queue != nil && k.cfg.Signature, !q.HasRoom():
 		return 0, k.refusal(p, l, flags)
 	}
-	stored, seen, err := l.check(k)
+	var stored uint64
+	var bad int
+	if direct {
+		stored, bad = ring.sq.writeBuffers(l, k.domain)
+	} else {
+		stored, bad = l.checkBuffers(k.domain)
+	}
+	if bad >= 0 {
+		return 0, k.object.Fail(configureVerb, l.badBuffer(bad, datapath.Buffer(l.Buffers[bad]), k.domain))
+	}
+	stored, seen, err := l.check(k, stored)
 	if err != nil {
 		return 0, k.object.Fail(configureVerb, err)
 	}
@@ -187,8 +201,8 @@ func (k *Key) configure(p *datapath.Poster, id uint64, l *Layout, flags ibv.Send
 	} else if err := k.provider.post(p, k.verbs, id, r, l); err != nil {
 		return 0, p.Fail(configureVerb, err)
 	}
-	if k.direct, k.signature.guards = direct, [2]Guard{l.Memory.Guard, l.Wire.Guard}; k.queue != q {
-		k.queue = q
+	if k.signature.guards[0], k.signature.guards[1] = l.Memory.Guard, l.Wire.Guard; k.queue != q {
+		k.queue, k.direct = q, direct
 	}
 	if k.region.Domain.Load() == 0 {
 		k.region.Domain.Store(k.domain)

@@ -43,17 +43,20 @@ func (l *Layout) entries() int { return len(l.Buffers) + len(l.Pattern) + min(le
 
 const configureVerb = "configure key"
 
-// check gives the layout's length in memory, and as requests see it.
-func (l *Layout) check(k *Key) (stored, seen uint64, err error) {
-	domain, writes := k.domain, !l.ReadOnly
+// checkBuffers gives the length of the Buffers, and the index of the first that is bad, or -1.
+func (l *Layout) checkBuffers(domain uint64) (length uint64, bad int) {
 	for i, buf := range l.Buffers {
 		b := datapath.Buffer(buf)
-		switch r := b.Region(); {
-		case !b.Within(datapath.MaxMessage - 1), !b.In(domain), r.Indirect, r.ReadOnly && writes:
-			return 0, 0, l.badBuffer(i, b, domain)
+		if !b.Usual(domain) || !l.suits(b.Region()) {
+			return 0, i
 		}
-		stored += b.Len()
+		length += b.Len()
 	}
+	return length, -1
+}
+
+// check takes the length of the Buffers, and gives the layout's in memory, and as requests see it.
+func (l *Layout) check(k *Key, stored uint64) (_, seen uint64, err error) {
 	if len(l.Pattern) != 0 || l.Repeat != 0 {
 		if stored, err = l.checkPattern(k.domain); err != nil {
 			return 0, 0, err
@@ -118,11 +121,15 @@ func (l *Layout) checkSignature(k *Key, stored uint64) (uint64, error) {
 	if !k.cfg.Signature {
 		return 0, ringdriver.Invalidf(configureVerb, "the key was created without Signature")
 	}
-	if err := l.Memory.check("Memory", k.signature.offer); err != nil {
-		return 0, err
+	if l.Memory != (Protection{}) {
+		if err := l.Memory.check("Memory", k.signature.offer); err != nil {
+			return 0, err
+		}
 	}
-	if err := l.Wire.check("Wire", k.signature.offer); err != nil {
-		return 0, err
+	if l.Wire != (Protection{}) {
+		if err := l.Wire.check("Wire", k.signature.offer); err != nil {
+			return 0, err
+		}
 	}
 	data := uint32(stored)
 	if p := &l.Memory; p.Guard != NoGuard {
@@ -132,9 +139,13 @@ func (l *Layout) checkSignature(k *Key, stored uint64) (uint64, error) {
 		}
 		data = data / whole * uint32(p.block())
 	}
+	if l.Wire.Guard == NoGuard {
+		return uint64(data), nil
+	}
 	block := uint32(l.Wire.block())
-	if l.Wire.Guard != NoGuard && data%block != 0 {
+	blocks, rest := data/block, data%block
+	if rest != 0 {
 		return 0, ringdriver.Invalidf(configureVerb, "the layout has %d bytes of data, and a block on the wire %d", data, block)
 	}
-	return uint64(data) + uint64(data/block)*uint64(guards[l.Wire.Guard].size), nil
+	return uint64(data) + uint64(blocks)*uint64(guards[l.Wire.Guard].size), nil
 }

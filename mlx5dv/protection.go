@@ -100,7 +100,7 @@ type offer struct {
 
 func offerOf(a libmlx5.DeviceAttr) offer { return offer{a.BlockSizes, a.T10Guards, a.CRCs} }
 
-func (o offer) hasBlock(index int) bool { return o.blocks>>index&1 != 0 }
+func (o offer) hasBlock(index int) bool { return o.blocks>>(index&63)&1 != 0 }
 
 func (o offer) hasGuard(g Guard) bool {
 	if guards[g].crc {
@@ -127,15 +127,14 @@ func (p *Protection) blockIndex() int {
 }
 
 func (p *Protection) check(side string, o offer) error {
-	switch {
-	case p.Guard == NoGuard && *p == Protection{}:
+	switch index := p.blockIndex(); {
 	case p.Guard == NoGuard || int(p.Guard) >= len(guards) || p.Escape > EscapeBothTags:
 		return ringdriver.Invalidf(configureVerb, "%s has Guard %v and Escape %d", side, p.Guard, p.Escape)
-	case p.blockIndex() < 0:
+	case index < 0:
 		return ringdriver.Invalidf(configureVerb, "%s has blocks of %d bytes, not 512, 520, 4048, 4096 or 4160", side, p.BlockSize)
 	case guards[p.Guard].crc && (p.AppTag != 0 || p.RefTag != 0 || p.FixedRefTag || p.Escape != NoEscape):
 		return ringdriver.Invalidf(configureVerb, "%s has a %v, which has no tags", side, p.Guard)
-	case !o.hasGuard(p.Guard) || !o.hasBlock(p.blockIndex()):
+	case !o.hasGuard(p.Guard) || !o.hasBlock(index):
 		return ringdriver.Unsupportedf(configureVerb, "the adapter has no %v over %d bytes", p.Guard, p.block())
 	}
 	return nil
@@ -211,9 +210,17 @@ type psvSegment struct {
 
 // set describes a signature, whose two sides run in those PSVs.
 func (f *formatSegment) set(memory, wire *Protection, unchecked SignatureBytes, psvs *[2]libmlx5.PSV) {
-	*f = formatSegment{kind: formatInline, checked: ^unchecked, length: math.MaxUint32}
-	f.memory, f.memoryPSV = memory.describe(&f.memoryT10, psvs[0].Index)
-	f.wire, f.wirePSV = wire.describe(&f.wireT10, psvs[1].Index)
+	*f = formatSegment{}
+	f.kind, f.checked, f.length = formatInline, ^unchecked, math.MaxUint32
+	if memory.Guard != NoGuard {
+		f.memory, f.memoryPSV = memory.describe(&f.memoryT10, psvs[0].Index)
+	}
+	if wire.Guard != NoGuard {
+		f.wire, f.wirePSV = wire.describe(&f.wireT10, psvs[1].Index)
+	}
+	if memory.Guard == NoGuard || wire.Guard == NoGuard {
+		return
+	}
 	if copied, same := copiedBytes(memory, wire); same {
 		f.kind, f.wire = f.kind|formatSameBlocks, uint8(copied)
 	}
@@ -238,18 +245,15 @@ func copiedBytes(memory, wire *Protection) (copied SignatureBytes, same bool) {
 	return copied, true
 }
 
-// describe gives one side's block size and its word with the PSV.
+// describe gives a guarded side's block size and its word with the PSV.
 func (p *Protection) describe(t10 *t10Format, psv uint32) (selector uint8, word be.U32) {
-	switch g := &guards[p.Guard]; {
-	case p.Guard == NoGuard:
-		return 0, 0
-	case g.crc:
+	if g := &guards[p.Guard]; g.crc {
 		kind := g.own | crcEachBlock
 		if p.InvertSeed {
 			kind |= crcZeroSeed
 		}
 		psv |= uint32(kind) << 24
-	default:
+	} else {
 		t10.valid, t10.appTag, t10.refTag, t10.appMask = be.Of16(t10Valid|t10Refresh), be.Of16(p.AppTag), be.Of32(p.RefTag), math.MaxUint16
 		if t10.guard, t10.seed, t10.tags = g.own, t10EachBlock, uint8(p.Escape); p.InvertSeed {
 			t10.seed |= t10OnesSeed

@@ -31,9 +31,9 @@ func linkOf(wqe []dataSegment) *linkSegment { return (*linkSegment)(unsafe.Point
 // put makes b the only buffer of a list that has room for so many.
 func put(first *dataSegment, room int, b datapath.Buffer) {
 	datapath.InlinedVoid(func() {
-		first.set(b.Segment())
+		*(*words)(unsafe.Pointer(first)) = dataWords(b)
 		if room > 1 {
-			(*dataSegment)(unsafe.Add(unsafe.Pointer(first), segmentSize)).end()
+			*(*words)(unsafe.Add(unsafe.Pointer(first), segmentSize)) = endWords()
 		}
 	})
 }
@@ -41,17 +41,17 @@ func put(first *dataSegment, room int, b datapath.Buffer) {
 // fillList writes a receive's buffers, ends the list if it is short, and counts them.
 func fillList(to []dataSegment, q *datapath.Queue, b datapath.Buffer, r datapath.Request) (n int) {
 	if r&datapath.Listed == 0 {
-		to[0].set(b.Segment())
+		*(*words)(unsafe.Pointer(&to[0])) = dataWords(b)
 		n = 1
 	} else {
 		list := q.List()
 		for i := range list {
-			to[i].set(list[i].Addr, list[i].Length, list[i].LKey)
+			*(*words)(unsafe.Pointer(&to[i])) = listedWords(&list[i])
 		}
 		n = len(list)
 	}
 	if n < len(to) {
-		to[n].end()
+		*(*words)(unsafe.Pointer(&to[n])) = endWords()
 	}
 	return n
 }

@@ -13,10 +13,10 @@ import (
 // sendRing is a QP's send queue. Places in it are counts that never wrap at the
 // ring's end: of blocks, or of segments. A request's mark is its WQE's counter.
 type sendRing struct {
-	first  unsafe.Pointer
-	mask   uint32 // of blocks
-	posted uint32 // blocks
-	head   uint64 // the QP's bits of controlWords.head
+	first, last unsafe.Pointer // blocks
+	mask        uint32         // of blocks
+	posted      uint32         // blocks
+	head        uint64         // the QP's bits of controlWords.head
 	// extra is what the next WQE needs beyond its request, and is nearly always 0.
 	extra    extras
 	doorbell sendDoorbell
@@ -38,11 +38,14 @@ func newSendRing(dv libmlx5.QP, num uint32) sendRing {
 		first: dv.Send.Ring, mask: dv.Send.Count - 1, head: headQP(num),
 		doorbell: sendDoorbell{record: &dv.Records[recordSend], register: dv.Register, half: uintptr(dv.BlueFlame)},
 	}
-	if dv.Signed {
+	if s.last = s.block(s.mask); dv.Signed {
 		s.extra = extraSignature
 	}
 	return s
 }
+
+// block is one of the ring's.
+type block [segmentsPerBlock]words
 
 func blocksFor(segments uint32) uint32 { return (segments + segmentsPerBlock - 1) / segmentsPerBlock }
 
@@ -61,38 +64,44 @@ var (
 		ibv.OpWrite: opWrite, ibv.OpWriteImm: opWriteImm, ibv.OpRead: opRead,
 		ibv.OpCompareSwap: opCompareSwap, ibv.OpFetchAdd: opFetchAdd, ibv.OpLocalInv: opUMR, ibv.OpBind: opUMR,
 	}
-	// commands has the bits that a request puts in the low half of each word of controlWords.
-	commands = datapath.CommandTable(func(r datapath.Request) command {
-		flags := datapath.TranslateFlags(r, flagSignalled, 0, flagFence, flagSolicited)
-		return command{uint32(headOpcode(sendOpcodes[r.Op()])), uint32(tailFlags(flags))}
-	})
+	// commands has the bits that a request puts in each word of controlWords.
+	commands = struct{ head, tail [datapath.Commands]uint64 }{
+		datapath.CommandTable(func(r datapath.Request) uint64 { return headOpcode(sendOpcodes[r.Op()]) }),
+		datapath.CommandTable(func(r datapath.Request) uint64 {
+			return tailFlags(datapath.TranslateFlags(r, flagSignalled, 0, flagFence, flagSolicited))
+		}),
+	}
 )
-
-type command struct{ head, tail uint32 }
 
 // Each encoder writes the segments that come between the control segment and the payload.
 
 func (qp *queuePair) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
-	return qp.finish(qp.sq.block(qp.sq.posted), 1, id, b, r)
+	qp.finish(qp.sq.block(qp.sq.posted), 1, id, b, r)
+	return nil
 }
 
 func (qp *queuePair) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, qpn, qkey uint32) error {
 	wqe := qp.sq.block(qp.sq.posted)
-	(*addressVector)(unsafe.Add(wqe, segmentSize)).set(vectorOf(to), qpn, qkey)
-	return qp.finish(wqe, segmentsPerBlock, id, b, r)
+	v, from := (*vectorWords)(unsafe.Add(wqe, segmentSize)), vectorOf(to)
+	v.key, v.route = from.key|be.U64(be.Of32(qkey)), from.aim(qpn)
+	v.rest = from.rest
+	qp.finish(wqe, segmentsPerBlock, id, b, r)
+	return nil
 }
 
 func (qp *queuePair) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
 	wqe := qp.sq.block(qp.sq.posted)
-	(*remoteSegment)(unsafe.Add(wqe, segmentSize)).set(remote, rkey)
-	return qp.finish(wqe, 2, id, b, r)
+	(*block)(wqe)[1] = remoteWords(remote, rkey)
+	qp.finish(wqe, 2, id, b, r)
+	return nil
 }
 
 func (qp *queuePair) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
 	wqe := qp.sq.block(qp.sq.posted)
-	(*remoteSegment)(unsafe.Add(wqe, segmentSize)).set(remote, r.Value())
+	(*block)(wqe)[1] = remoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(wqe, 2*segmentSize)).set(r, compare, operand)
-	return qp.finish(wqe, 3, id, b, r.Without())
+	qp.finish(wqe, 3, id, b, r.Without())
+	return nil
 }
 
 func (s *atomicSegment) set(r datapath.Request, compare, operand uint64) {
@@ -103,67 +112,66 @@ func (s *atomicSegment) set(r datapath.Request, compare, operand uint64) {
 
 // finish adds the payload to the n segments at wqe, and posts it. The value of r is the
 // immediate field. It is inlined with n constant, and makes no call for one buffer but to ring the doorbell.
-func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.Buffer, r datapath.Request) error {
-	return datapath.Inlined(func() error {
+func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.Buffer, r datapath.Request) {
+	datapath.InlinedVoid(func() {
 		s := &qp.sq
-		if uint32(r&(datapath.Listed|datapath.Inline))|uint32(s.extra) != 0 {
-			return qp.finishAny(id, b, r, wqe, n)
+		if r&(datapath.Listed|datapath.Inline) != 0 || s.extra != 0 {
+			qp.finishAny(id, b, r, wqe, n)
+			return
 		}
-		data := unsafe.Add(wqe, n*segmentSize)
+		at, last := s.posted, wqe
 		if n >= segmentsPerBlock {
-			data = unsafe.Add(s.block(s.posted+1), (n-segmentsPerBlock)*segmentSize)
+			last = s.block(at + 1)
 		}
-		(*dataSegment)(data).set(b.Segment())
-		qp.seal(wqe, n+1, id, uint32(b.Len()), r)
-		if r&datapath.Batched == 0 {
-			qp.ring(wqe, n+1)
+		(*block)(last)[n%segmentsPerBlock] = dataWords(b)
+		*(*controlWords)(wqe) = s.control(at, n+1, r)
+		s.posted = at + blocksFor(n+1)
+		if qp.sends.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
+			qp.ring(wqe, uint16(at), n+1)
 		}
-		return nil
 	})
 }
 
-// seal writes the control segment of a WQE of so many segments, and records its request.
-func (qp *queuePair) seal(wqe unsafe.Pointer, segments uint32, id uint64, length uint32, r datapath.Request) {
-	datapath.InlinedVoid(func() {
-		s, control, c := &qp.sq, (*controlWords)(wqe), &commands[r.Command()]
-		at := s.posted
-		s.posted = at + blocksFor(segments)
-		control.head = s.head | uint64(c.head) | headSize(segments) | headCounter(at)
-		control.tail = uint64(c.tail) | tailImmediate(r.Value())
-		qp.sends.Push(id, length, r, uint16(at))
-	})
+// control is the control segment of a WQE of so many segments that starts at that block.
+func (s *sendRing) control(at, segments uint32, r datapath.Request) controlWords {
+	return controlWords{
+		be.Of64(headCounter(at) | s.head | commands.head[uint8(r)] | uint64(segments)),
+		be.Of64(uint64(r>>32) | commands.tail[uint8(r)]),
+	}
 }
 
 // finishAny is finish for any payload, and for extras.
-func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32) error {
+func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32) {
 	s := &qp.sq
 	switch {
 	case r&datapath.Listed != 0:
 		list := qp.sends.List()
 		for i := range list {
-			(*dataSegment)(s.segment(n)).set(list[i].Addr, list[i].Length, list[i].LKey)
+			*(*words)(s.segment(n)) = listedWords(&list[i])
 			n++
 		}
 	case r&datapath.Inline != 0:
 		n += s.writeInline(s.segment(n), b.Bytes())
 	case b.Len() != 0:
-		(*dataSegment)(s.segment(n)).set(b.Segment())
+		*(*words)(s.segment(n)) = dataWords(b)
 		n++
 	}
-	qp.seal(wqe, n, id, uint32(b.Len()), r)
+	at := s.posted
+	*(*controlWords)(wqe) = s.control(at, n, r)
 	if s.extra != 0 {
+		more := tailStream(uint16(s.extra >> extraStreamShift))
 		if r&datapath.Fence == 0 {
-			(*controlWords)(wqe).tail |= tailFlags(controlFlags(s.extra & extraFence))
+			more |= tailFlags(controlFlags(s.extra & extraFence))
 		}
-		(*controlWords)(wqe).tail |= tailStream(uint16(s.extra >> extraStreamShift))
+		(*controlWords)(wqe).tail |= be.Of64(more)
 		if s.extra &= extraSignature; s.extra != 0 {
-			s.sign(s.posted-blocksFor(n), n)
+			s.sign(at, n)
 		}
 	}
-	if r&datapath.Batched == 0 {
-		qp.ring(wqe, n)
+	s.posted = at + blocksFor(n)
+	if qp.sends.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
+		qp.ring(wqe, uint16(at), n)
 	}
-	return nil
 }
 
 // writeInline copies a payload to the segment at header and on, and counts the segments.

@@ -95,22 +95,23 @@ func (srq *sharedQueue) fill(list *dataSegment) {
 }
 
 func (srq *sharedQueue) RecvList(list datapath.Receives) (n int) {
-	q, places := srq.pool.Queue, srq.pool.Places
-	seq := q.Head()
-	for index := places.Index(seq); n < list.Len(); n++ {
+	pool := srq.pool
+	first := pool.Head()
+	for index := pool.Index(first); n < list.Len(); {
 		next := list.At(n)
-		b := next.Buf
-		if !b.Usual(q.Domain()) {
+		if !next.Buf.Usual(pool.Domain()) {
 			break
 		}
-		places.Put(index, next.ID)
-		wqe := unsafe.Pointer(srq.start(index))
-		put((*dataSegment)(unsafe.Add(wqe, segmentSize)), srq.segments-1, b)
-		seq++
-		index = places.Index(seq)
-		(*linkSegment)(wqe).next = be.Of16(uint16(index))
+		wqe := (*block)(unsafe.Pointer(srq.start(index)))
+		if wqe[1] = dataWords(next.Buf); srq.segments > 2 {
+			wqe[2] = endWords()
+		}
+		pool.Put(index, next.ID)
+		n++
+		index = pool.Index(first + uint32(n))
+		(*linkSegment)(unsafe.Pointer(wqe)).next = be.Of16(uint16(index))
 	}
-	q.Publish(seq)
+	pool.Publish(first + uint32(n))
 	return n
 }
 

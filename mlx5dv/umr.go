@@ -22,87 +22,118 @@ var keyAccess = func() (table [ibv.AccessRemote + 1]uint8) {
 
 const maskAccess = maskLocalWrite | maskRemoteRead | maskRemoteWrite | maskAtomic
 
-// configure posts a checked layout of that length. It takes a UMR WQE, and a SET_PSV WQE
-// for each side with a signature. The last of them stands for the request.
+// firstEntry is the segment of a UMR WQE where its layout starts.
+const firstEntry = 2 * segmentsPerBlock
+
+// writeBuffers is [Layout.checkBuffers] that also writes them to the next WQE, which has room.
+func (s *sendRing) writeBuffers(l *Layout, domain uint64) (length uint64, bad int) {
+	ring, wrap := s.first, uintptr(s.mask)*blockSize|(blockSize-1)
+	at := uintptr(s.posted)*blockSize + firstEntry*segmentSize
+	for i, buf := range l.Buffers {
+		b := datapath.Buffer(buf)
+		switch {
+		case !b.Within(datapath.MaxMessage - 1), !b.In(domain), b.Region().Indirect, b.Region().ReadOnly && !l.ReadOnly:
+			return 0, i
+		}
+		*(*words)(unsafe.Add(ring, at&wrap)) = dataWords(b)
+		at, length = at+segmentSize, length+b.Len()
+	}
+	return length, -1
+}
+
+// configure posts a checked layout of that length, whose Buffers are written. It takes a UMR WQE,
+// and a SET_PSV WQE for each side with a signature. The last of them stands for the request.
 func (qp *queuePair) configure(id uint64, r datapath.Request, k *Key, l *Layout, length uint64) {
-	const first = 2 * segmentsPerBlock // of the layout
-	s, n := &qp.sq, uint32(first)
+	s := &qp.sq
 	if len(l.Pattern) != 0 {
-		n = s.writePattern(n, l, length)
+		s.writePattern(l, length)
 	}
-	ring, mask, at := s.first, s.mask*segmentsPerBlock|(segmentsPerBlock-1), s.posted*segmentsPerBlock
-	for _, b := range l.Buffers {
-		(*dataSegment)(unsafe.Add(ring, uintptr((at+n)&mask)*segmentSize)).set(datapath.Buffer(b).Segment())
-		n++
-	}
+	n := firstEntry + uint32(l.entries())
 	for ; n%segmentsPerBlock != 0; n++ {
-		*(*dataSegment)(unsafe.Add(ring, uintptr((at+n)&mask)*segmentSize)) = dataSegment{}
+		*(*words)(s.segment(n)) = words{}
 	}
 	access := uint32(keyAccess[l.Access&ibv.AccessRemote])
 	if !l.ReadOnly {
 		access |= keyLocalWrite
 	}
-	sizes, changes, keyFlags := (n-first)<<16, uint64(maskFree|maskKey|maskLength|maskAccess), uint32(0)
+	// These are the umrSegment and the keySegment.
+	wqe, key := s.block(s.posted), (*block)(s.block(s.posted+1))
+	umr := (*block)(wqe)
+	umr[1] = words{be.Pair(umrInline<<24, (n-firstEntry)<<16), be.Of64(maskFree | maskKey | maskLength | maskAccess)}
+	*(*[2]words)(umr[2:]) = [2]words{}
+	key[0] = words{be.Pair(access<<8, keyNoQP<<8), 0}
+	key[1] = words{0, be.Of64(length)}
+	*(*[2]words)(key[2:]) = [2]words{}
+
 	if sig := &k.signature; k.cfg.Signature {
 		// The adapter reports again once it has been told of the last report.
 		if count := sig.errors.Load() + 1; count != sig.told {
-			sig.told, changes, keyFlags = count, changes|maskErrorCount, count&1<<keyErrorCountShift
+			sig.told = count
+			umr[1].second |= be.Of64(maskErrorCount)
+			key[0].second = be.Pair(0, count&1<<keyErrorCountShift)
 		}
-		if changes |= maskSignature; l.signs() {
-			(*formatSegment)(s.segment(n)).set(&l.Memory, &l.Wire, l.Unchecked, &sig.psvs)
-			n, keyFlags, sizes = n+segmentsPerBlock, keyFlags|keySigns, sizes|segmentsPerBlock
-		}
-	}
-	// The umrSegment and keySegment go in whole words. The doorbell's copy reads them back at
-	// once, and would stall on a word that was written in parts.
-	wqe := s.block(s.posted)
-	umr, key := (*[8]be.U64)(wqe), (*[8]be.U64)(s.block(s.posted+1))
-	umr[2], umr[3] = be.Pair(umrInline<<24, sizes), be.Of64(changes)
-	key[0], key[1], key[2], key[3] = be.Pair(access<<8, keyNoQP<<8), be.Pair(0, keyFlags), 0, be.Of64(length)
-	*(*[4]be.U64)(umr[4:]), *(*[4]be.U64)(key[4:]) = [4]be.U64{}, [4]be.U64{}
-
-	op, immediate := opUMR, k.region.LKey
-	flags := controlFlags(commands[r.Command()].tail >> 24)
-	for side := 0; keyFlags&keySigns != 0 && side < 2; side++ {
-		if p := [...]*Protection{&l.Memory, &l.Wire}[side]; p.Guard != NoGuard {
-			s.sealKeyWQE(op, n, flags&^flagSignalled, immediate)
-			wqe, op, n, immediate = s.block(s.posted), opSetPSV, 2, 0
-			psv := (*psvSegment)(unsafe.Add(wqe, segmentSize))
-			psv.index, psv.signature = be.Pair(k.signature.psvs[side].Index, 0), be.Of64(p.initial())
-			s.doorbell.announced-- // so that it is not taken for a lone WQE
+		if umr[1].second |= be.Of64(maskSignature); l.signs() {
+			umr[1].first |= be.Of64(segmentsPerBlock)
+			key[0].second |= be.Of64(keySigns)
+			qp.finishSigned(id, r, k, l, n)
+			return
 		}
 	}
-	last := uint16(s.posted)
-	s.sealKeyWQE(op, n, flags, immediate)
-	qp.sends.Push(id, 0, r, last)
-	qp.ring(wqe, n)
+	at := uint16(s.posted)
+	s.sealKeyWQE(wqe, opUMR, n, commands.tail[r.Command()]|uint64(k.region.LKey))
+	qp.sends.Push(id, 0, r, at)
+	qp.ring(wqe, at, n)
 }
 
-// writePattern writes from segment n on, and gives the segment after that.
-func (s *sendRing) writePattern(n uint32, l *Layout, length uint64) uint32 {
-	head := (*repeatSegment)(s.segment(n))
+// finishSigned ends a configuration that has n segments so far.
+func (qp *queuePair) finishSigned(id uint64, r datapath.Request, k *Key, l *Layout, n uint32) {
+	s, sig := &qp.sq, &k.signature
+	(*formatSegment)(s.segment(n)).set(&l.Memory, &l.Wire, l.Unchecked, &sig.psvs)
+	tail := commands.tail[r.Command()]
+	quiet := tail &^ tailFlags(flagSignalled)
+	s.sealKeyWQE(s.block(s.posted), opUMR, n+segmentsPerBlock, quiet|uint64(k.region.LKey))
+	last, psv := &l.Wire, &sig.psvs[1]
+	if l.Wire.Guard == NoGuard {
+		last, psv = &l.Memory, &sig.psvs[0]
+	} else if l.Memory.Guard != NoGuard {
+		s.setPSV(sig.psvs[0].Index, &l.Memory, quiet)
+	}
+	at := uint16(s.posted)
+	wqe := s.setPSV(psv.Index, last, tail)
+	qp.sends.Push(id, 0, r, at)
+	qp.ring(wqe, at, psvSegments)
+}
+
+const psvSegments = 2
+
+// setPSV writes the WQE that gives a PSV its first signature.
+func (s *sendRing) setPSV(index uint32, p *Protection, tail uint64) unsafe.Pointer {
+	wqe := s.block(s.posted)
+	*(*psvSegment)(unsafe.Add(wqe, segmentSize)) = psvSegment{be.Pair(index, 0), be.Of64(p.initial())}
+	s.sealKeyWQE(wqe, opSetPSV, psvSegments, tail)
+	return wqe
+}
+
+func (s *sendRing) writePattern(l *Layout, length uint64) {
+	head := (*repeatSegment)(s.segment(firstEntry))
 	*head = repeatSegment{}
 	head.length, head.op = be.Of32(uint32(length)/uint32(l.Repeat)), be.Of32(repeatOp)
 	head.repeat, head.count = be.Of32(uint32(l.Repeat)), be.Of16(uint16(len(l.Pattern)))
 	for i := range l.Pattern {
-		n++
-		from, to := &l.Pattern[i], (*strideSegment)(s.segment(n))
+		from, to := &l.Pattern[i], (*strideSegment)(s.segment(firstEntry+1+uint32(i)))
 		b := datapath.Buffer(from.Buf)
 		to.stride, to.length, to.lkey, to.addr = be.Of16(uint16(from.Size+from.Skip)), be.Of16(uint16(from.Size)), be.Of32(b.LKey()), be.Of64(b.Addr())
 	}
-	return n + 1
 }
 
 // sealKeyWQE writes the control segment of a WQE that changes a key, which the next must wait for.
-func (s *sendRing) sealKeyWQE(op sendOpcode, segments uint32, flags controlFlags, immediate uint32) {
+func (s *sendRing) sealKeyWQE(wqe unsafe.Pointer, op sendOpcode, segments uint32, tail uint64) {
 	datapath.InlinedVoid(func() {
 		at := s.posted
-		if flags&flagFence == 0 {
-			flags |= controlFlags(s.extra & extraFence)
+		if tail&tailFlags(flagFence) == 0 {
+			tail |= tailFlags(controlFlags(s.extra & extraFence))
 		}
-		control := (*controlWords)(s.block(at))
-		control.head = s.head | headOpcode(op) | headSize(segments) | headCounter(at)
-		control.tail = tailFlags(flags) | tailImmediate(immediate)
+		*(*controlWords)(wqe) = controlWords{be.Of64(headCounter(at) | s.head | headOpcode(op) | uint64(segments)), be.Of64(tail)}
 		if s.posted, s.extra = at+blocksFor(segments), s.extra|extraFence; s.extra&extraSignature != 0 {
 			s.sign(at, segments)
 		}

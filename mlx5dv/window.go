@@ -20,9 +20,9 @@ func (s *sendRing) startUMR(flags uint8, listSize uint16, mask uint64) *keySegme
 
 // finishUMR posts a change of that key, of so many blocks.
 func (qp *queuePair) finishUMR(id uint64, r datapath.Request, blocks, key uint32) error {
-	err := qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.block(qp.sq.posted), blocks*segmentsPerBlock)
+	qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.block(qp.sq.posted), blocks*segmentsPerBlock)
 	qp.sq.extra |= extraFence
-	return err
+	return nil
 }
 
 func (qp *queuePair) Invalidate(id uint64, r datapath.Request) error {

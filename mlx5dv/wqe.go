@@ -1,8 +1,7 @@
 package mlx5dv
 
 import (
-	"unsafe"
-
+	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/sys/be"
 )
 
@@ -61,7 +60,7 @@ var sendFormats = [256]sendFormat{
 func (op sendOpcode) known() bool {
 	const all uint64 = 1<<opNop | 1<<opSendInvalidate | 1<<opWrite | 1<<opWriteImm | 1<<opSend | 1<<opSendImm |
 		1<<opRead | 1<<opCompareSwap | 1<<opFetchAdd | 1<<opMaskedSwap | 1<<opMaskedAdd | 1<<opSetPSV | 1<<opUMR
-	return all>>op&1 != 0
+	return op < 64 && all>>op&1 != 0
 }
 
 // controlFlags is the fm_ce_se byte.
@@ -91,19 +90,15 @@ func (s *controlSegment) counter() uint16    { return uint16(s.counterOpcode.Get
 func (s *controlSegment) qp() uint32         { return s.qpSize.Get() >> 8 }
 func (s *controlSegment) segments() int      { return int(s.qpSize.Get() & sizeMask) }
 
-// controlWords is a controlSegment as the two words that the poster stores.
-// Each function below gives its fields' bits, to be joined with OR.
-type controlWords struct{ head, tail uint64 }
+// controlWords is a controlSegment as the two words that the poster stores. Each function
+// below gives its fields' bits, to be joined with OR. The size and the immediate field are the lowest.
+type controlWords struct{ head, tail be.U64 }
 
-const headSizeShift = 56
-
-func headQP(num uint32) uint64        { return uint64(be.Of32(num<<8)) << 32 }
-func headOpcode(op sendOpcode) uint64 { return uint64(op) << 24 }
-func headSize(segments uint32) uint64 { return uint64(segments) << headSizeShift }
-func headCounter(block uint32) uint64 { return uint64(be.Of16(uint16(block))) << 8 }
-func tailFlags(f controlFlags) uint64 { return uint64(f) << 24 }
-func tailStream(id uint16) uint64     { return uint64(be.Of16(id)) << 8 }
-func tailImmediate(v uint32) uint64   { return uint64(be.Of64(uint64(v))) }
+func headQP(num uint32) uint64        { return uint64(num) << 8 }
+func headOpcode(op sendOpcode) uint64 { return uint64(op) << 32 }
+func headCounter(block uint32) uint64 { return uint64(uint16(block)) << 40 }
+func tailFlags(f controlFlags) uint64 { return uint64(f) << 32 }
+func tailStream(id uint16) uint64     { return uint64(id) << 40 }
 
 // dataSegment names local memory. Its length has 31 bits, and 0 means 2 GiB:
 // written in full, that length would be inlineFlag.
@@ -121,17 +116,20 @@ const (
 	inlineHeaderSize = 4
 )
 
-// set stores whole words, which a BlueFlame copy can then load without a stall.
-func (s *dataSegment) set(addr uint64, length, lkey uint32) {
-	*(*be.U64)(unsafe.Pointer(s)) = be.Pair(length&^inlineFlag, lkey)
-	s.addr = be.Of64(addr)
+// words is a segment as the poster stores it, which a BlueFlame copy can then load without a stall.
+type words struct{ first, second be.U64 }
+
+// dataWords is the dataSegment of a buffer that is not empty.
+func dataWords(b datapath.Buffer) words {
+	return words{be.Of64(b.Len()<<33>>1 | uint64(b.LKey())), be.Of64(b.Addr())}
 }
 
-// end makes s the end of a list.
-func (s *dataSegment) end() {
-	const key = endKey >> 8 << 48 // big-endian, in the second field
-	*(*uint64)(unsafe.Pointer(s)), s.addr = key, 0
+func listedWords(s *datapath.Segment) words {
+	return words{be.Pair(s.Length&^inlineFlag, s.LKey), be.Of64(s.Addr)}
 }
+
+// endWords is the dataSegment that ends a list.
+func endWords() words { return words{endKey >> 8 << 48, 0} } // big-endian, in the second field
 
 type remoteSegment struct {
 	addr be.U64 `c:"raddr"`
@@ -139,10 +137,7 @@ type remoteSegment struct {
 	_    be.U32
 }
 
-func (s *remoteSegment) set(addr uint64, rkey uint32) {
-	s.addr = be.Of64(addr)
-	*(*uint64)(unsafe.Pointer(&s.rkey)) = uint64(be.Of32(rkey))
-}
+func remoteWords(addr uint64, rkey uint32) words { return words{be.Of64(addr), be.U64(be.Of32(rkey))} }
 
 type atomicSegment struct {
 	swapAdd be.U64 `c:"swap_add"`
@@ -171,11 +166,14 @@ type addressVector struct {
 	gid          [16]byte `c:"rgid"`
 }
 
-// set copies a handle's vector, with the destination QP and its key.
-func (v *addressVector) set(from *addressVector, qp, qkey uint32) {
-	*v = *from
-	v.qp, v.qkey = be.Of32(qp|fullVector), be.Of32(qkey)
+// vectorWords is an addressVector as the poster stores it.
+type vectorWords struct {
+	key, route be.U64
+	rest       struct{ path, gid [2]be.U64 } // as one array it would be copied by a call
 }
+
+// aim gives the route of a handle's vector to that QP.
+func (v *vectorWords) aim(qp uint32) be.U64 { return v.route | be.U64(be.Of32(qp)) }
 
 // fullVector in addressVector.qp says that the fields after lid are there.
 const fullVector = 1 << 31

@@ -40,6 +40,9 @@ func (q *Queue) Gate() Gate {
 	return GateClosed
 }
 
+// IsOpen is a quick look at the gate.
+func (q *Queue) IsOpen() bool { return q.admits.Load() == q.domain && q.domain != 0 }
+
 // Admits is the domain's tag while the gate is open, and otherwise no tag at all.
 func (q *Queue) Admits() uint64 { return q.admits.Load() }
 
@@ -49,10 +52,10 @@ func (q *Queue) Admits() uint64 { return q.admits.Load() }
 // A single owner only marks the lock, with a plain store. [Queue.Settle] pays for the fence.
 func (q *Queue) Enter() {
 	InlinedVoid(func() {
-		if l := &q.lock; LoadAcquire(&l.held) == ownerOut {
-			StoreRelease(&l.held, taken)
-		} else if !l.TryLock() {
-			l.wait()
+		if LoadAcquire(&q.lock.held) == ownerOut {
+			StoreRelease(&q.lock.held, taken)
+		} else if !q.lock.TryLock() {
+			q.lock.wait()
 		}
 	})
 }
@@ -116,6 +119,9 @@ type Epoch struct{ count atomic.Uint64 }
 
 // Load gives the count.
 func (e *Epoch) Load() uint64 { return load64(&e.count) }
+
+// Is compares the count.
+func (e *Epoch) Is(count uint64) bool { return load64(&e.count) == count }
 
 // Advance adds one.
 func (e *Epoch) Advance() { store64(&e.count, e.Load()+1) }

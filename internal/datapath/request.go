@@ -46,6 +46,8 @@ const (
 	Batched
 
 	flagSets = 16
+	// Commands is the length of a [CommandTable].
+	Commands = Ops * flagSets
 )
 
 // NewRequest packs an operation and ibv.SendFlags. Only valid ones may reach a driver.
@@ -67,7 +69,7 @@ func (r Request) Command() uint8 { return uint8(r) }
 func (r Request) Value() uint32 { return uint32(r >> 32) }
 
 // CommandTable has what an adapter makes of each [Request.Command], so that one load translates it.
-func CommandTable[T any](translate func(Request) T) (table [Ops * flagSets]T) {
+func CommandTable[T any](translate func(Request) T) (table [Commands]T) {
 	for command := range table {
 		table[command] = translate(Request(command))
 	}

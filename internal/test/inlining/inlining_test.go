@@ -23,8 +23,8 @@ var hot = map[string]map[string]string{
 		"Poll": "pollLocked failPoll rouse",
 	},
 	"ibv": {
-		"(*QP).Batch":       "wait rouse gateError",
-		"(*QP).PostSend":    "wait rouse gateError postOne postPlain postDatagram badDest refused ringSince",
+		"(*QP).Batch":       "wait rouse turnAway",
+		"(*QP).PostSend":    "wait rouse turnAway postOne postPlain postDatagram badDest refused",
 		"(*recvQueue).list": "wait rouse awaitGate addRun fail",
 	},
 	"bnxtdv": {
