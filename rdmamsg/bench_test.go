@@ -3,6 +3,7 @@
 package rdmamsg
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"runtime"
@@ -90,42 +91,55 @@ func TestSteadyStateIsFree(t *testing.T) {
 
 // BenchmarkMessage times both ends of a pipelined message of 64 bytes, with the poller's
 // work and without the simulator's. Beside it is the time of its verbs by plain cgo calls: a
-// send, and in batches a receive and the completions of both.
+// send, and in batches a receive and the completions of both, for the message and for its share
+// of a credit frame. As in package bench, the two take turns, and a figure is the median round of the quietest.
 func BenchmarkMessage(b *testing.B) {
-	const bursts = 16
+	const (
+		rounds = 101
+		frames = 1 + 2.0/burst // a credit follows half a window
+	)
 	ctx := b.Context()
 	from, to, adapter, poll := stepped(b)
-	round := func() (ns float64) {
-		for range bursts {
-			start := time.Now()
-			poll()
-			for range burst {
-				must(0, from.Send(ctx, must(from.Get(ctx, 64))))
+	round := func() float64 {
+		start := time.Now()
+		poll()
+		for range burst {
+			if buf, err := from.Get(ctx, 64); err != nil || from.Send(ctx, buf) != nil {
+				b.Fatal("a send failed")
 			}
-			ns += float64(time.Since(start))
-			adapter.Step()
-			start = time.Now()
-			poll()
-			for range burst {
-				must(0, must(to.Recv(ctx)).Release())
-			}
-			ns += float64(time.Since(start))
-			adapter.Step()
 		}
-		return ns / burst / bursts
+		took := time.Since(start)
+		adapter.Step()
+		start = time.Now()
+		poll()
+		for range burst {
+			if msg, err := to.Recv(ctx); err != nil || msg.Release() != nil {
+				b.Fatal("a receive failed")
+			}
+		}
+		took += time.Since(start)
+		adapter.Step()
+		return float64(took) / burst
 	}
-	// As in package bench, a figure is the median round of the quietest turn.
-	ours, turns := math.Inf(1), max(b.N/(5*burst*bursts), 1)
-	for range turns {
-		took := []float64{round(), round(), round(), round(), round()}
-		slices.Sort(took)
-		ours = min(ours, took[2])
+	shares := map[string]float64{"send1": 1, "srq16": 1, "pollsrq16": 1 + 1.0/signalEvery}
+	ours, verbs := math.Inf(1), map[string]float64{}
+	for range max(b.N/(rounds*burst), 1) {
+		var took [rounds]float64
+		for i := range took {
+			took[i] = round()
+		}
+		slices.Sort(took[:])
+		ours = min(ours, took[rounds/2])
+		for _, op := range bench.Matrix {
+			if shares[op.Name] != 0 {
+				ns := must(bench.Measure(ibvsim.MLX5, op, []bench.Path{bench.PathBare}, 1))[bench.PathBare].NS
+				verbs[op.Name] = min(ns, cmp.Or(verbs[op.Name], ns))
+			}
+		}
 	}
 	bare := 0.0
-	for _, op := range bench.Matrix {
-		if share := map[string]float64{"send1": 1, "recv16": 1, "poll16": 1 + 1.0/signalEvery}[op.Name]; share != 0 {
-			bare += share * must(bench.Measure(ibvsim.MLX5, op, []bench.Path{bench.PathBare}, turns))[bench.PathBare].NS
-		}
+	for name, share := range shares {
+		bare += frames * share * verbs[name]
 	}
 	b.ReportMetric(ours, "ns/op")
 	b.ReportMetric(bare, "cgo-bare-ns/op")

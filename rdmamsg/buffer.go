@@ -23,11 +23,25 @@ type block struct {
 	offset int
 	mem    []byte // nil if it is foreign
 	class  *class // nil unless it is pooled
+	// receive is the block as a receive of that domain. It belongs to the receiver that has the block.
+	receiveIn *domain
+	receive   ibv.Buffer
 }
 
 const nextLife = 1 << 32
 
 func (b *block) buffer(from, to int) Buffer { return Buffer{b, uint32(b.state.Load() >> 32), from, to} }
+
+func (b *block) prepareReceive(d *domain) error {
+	if b.receiveIn == d {
+		return nil
+	}
+	buf, err := d.locate(b, 0, len(b.mem))
+	if err == nil {
+		b.receiveIn, b.receive = d, buf
+	}
+	return err
+}
 
 // drop ends a hold. It takes nil.
 func (b *block) drop() {
@@ -45,6 +59,9 @@ func (b *block) last() bool {
 		}
 	}
 }
+
+// alone reports that the caller's hold is the only one.
+func (b *block) alone() bool { return uint32(b.state.Load()) == 1 }
 
 // change adds to the state, unless the Buffer is spent.
 func (b Buffer) change(by uint64) error {
@@ -69,6 +86,12 @@ func (b Buffer) take() error {
 		return b.change(nextLife)
 	}
 	return b.hold()
+}
+
+// takeAlone is take for the usual buffer, which is pooled and has no other holder. It is inlined.
+func (b Buffer) takeAlone() bool {
+	state := uint64(b.life)*nextLife + 1
+	return b.block != nil && b.block.class != nil && b.block.state.CompareAndSwap(state, state+nextLife)
 }
 
 func (b Buffer) live() bool {
@@ -98,6 +121,10 @@ func (b Buffer) Slice(from, to int) Buffer {
 
 // Release gives a pooled buffer back. It does nothing to a [Region]'s.
 func (b Buffer) Release() error {
+	if b.takeAlone() {
+		b.block.class.put(b.block)
+		return nil
+	}
 	if err := b.take(); err != nil {
 		return failure("release", err)
 	}
@@ -105,13 +132,17 @@ func (b Buffer) Release() error {
 	return nil
 }
 
+func (b Buffer) usableOn(h *Host) bool {
+	return b.from >= 0 && (b.block == nil || b.block.region.host == h)
+}
+
 // check comes before a connection of the host uses the buffer.
 func (b Buffer) check(h *Host) error {
 	switch {
+	case b.usableOn(h):
+		return nil
 	case b.from < 0:
 		return &ibv.Error{Err: ibv.ErrBadBuffer, Hint: "it is a slice that was out of range"}
-	case b.block != nil && b.block.region.host != h:
-		return &ibv.Error{Err: ibv.ErrBadBuffer, Hint: "it belongs to another Host"}
 	}
-	return nil
+	return &ibv.Error{Err: ibv.ErrBadBuffer, Hint: "it belongs to another Host"}
 }

@@ -26,10 +26,16 @@ type Conn struct {
 	cm            *rdmacm.Conn
 	local, remote netip.AddrPort
 	peer          hello
+	iwarp         bool
 	// window is the most messages under way in each direction.
 	window int
+	// eager is the longest message that goes into one of the peer's receives.
+	eager int
 	// control has a place for the header and description of each request in the send queue.
-	control slot
+	control struct {
+		block *block
+		buf   ibv.Buffer
+	}
 
 	mu sync.Mutex
 	sending
@@ -60,7 +66,7 @@ func (c *Conn) makeQueues(port int) (err error) {
 		}
 	}
 	cfg := ibv.QPConfig{SendCQ: p.cq, SRQ: p.srq, SendDepth: sendDepth, RecvDepth: h.cfg.recvDepth(), ID: uint64(c.seat), SingleOwner: true, Path: ibv.PathConfig{Port: port}}
-	if p.iwarp {
+	if c.iwarp = p.iwarp; c.iwarp {
 		cfg.MaxSendSGE = 2
 	}
 	if c.qp, err = c.domain.pd.CreateQP(cfg); err != nil {
@@ -87,6 +93,10 @@ func (c *Conn) start(cm *rdmacm.Conn, err error) error {
 	if c.cm = cm; err == nil {
 		c.peer, err = parseHello(cm.PrivateData())
 		c.window, err = min(int(c.peer.Window), h.cfg.Window), failure("dial", err)
+		if c.eager = int(min(c.peer.EagerSize, MaxSize)); c.iwarp {
+			c.eager -= headerSize
+		}
+		c.eager = min(c.eager, int(min(c.peer.MaxMessage, MaxSize)))
 	}
 	if err == nil {
 		err = failure("dial", h.begin(func() { h.conns[c] = struct{}{} }))
@@ -171,8 +181,10 @@ func (c *Conn) tearDown() {
 func (c *Conn) freeMemory() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for ; c.requests.len() > 0; c.requests.pop() {
-		c.requests.at(c.requests.first).block.drop()
+	for c.requests.len() > 0 {
+		r := c.requests.at(c.requests.first)
+		r.block.drop()
+		c.requests.pop(r)
 	}
 	for l := range c.loans {
 		l.block.drop()
@@ -200,8 +212,10 @@ func (c *Conn) forget() {
 // shut ends the caller's use of the connection.
 func (c *Conn) shut() {
 	c.closed = true
-	for ; c.inbox.len() > 0; c.inbox.pop() {
-		c.inbox.at(c.inbox.first).block.drop()
+	for c.inbox.len() > 0 {
+		a := c.inbox.at(c.inbox.first)
+		a.block.drop()
+		c.inbox.pop(a)
 	}
 	c.forget()
 	c.readers.wake()
@@ -348,9 +362,11 @@ func (c *Conn) orZero() *Conn {
 	return c
 }
 
-// check is the first step of a call.
+func (c *Conn) zero(ctx context.Context) bool { return c == nil || c.host == nil || ctx == nil }
+
+// check is the first step of a call. Those of each message call it only if it will fail.
 func (c *Conn) check(ctx context.Context, verb string) error {
-	if c == nil || c.host == nil || ctx == nil {
+	if c.zero(ctx) {
 		return failure(verb, errZero)
 	}
 	return ctx.Err()

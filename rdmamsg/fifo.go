@@ -14,13 +14,19 @@ func (q *fifo[T]) at(n uint64) *T { return &q.items[n&uint64(len(q.items)-1)] }
 
 // push adds a zero item.
 func (q *fifo[T]) push() *T {
-	if q.len() == len(q.items) {
-		q.grow()
-	}
-	q.end++
-	return q.at(q.end - 1)
+	return inlined(func() *T {
+		if q.len() == len(q.items) {
+			q.grow()
+		}
+		q.end++
+		return q.at(q.end - 1)
+	})
 }
 
+// inlined lets a body that is over the compiler's budget into its caller's caller.
+func inlined[T any](body func() T) T { return body() }
+
+//go:noinline
 func (q *fifo[T]) grow() {
 	old := *q
 	q.items = make([]T, max(2*len(old.items), 2))
@@ -29,8 +35,9 @@ func (q *fifo[T]) grow() {
 	}
 }
 
-func (q *fifo[T]) pop() {
+// pop takes the first item, which the caller has at hand.
+func (q *fifo[T]) pop(first *T) {
 	var zero T
-	*q.at(q.first) = zero
+	*first = zero
 	q.first++
 }

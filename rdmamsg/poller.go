@@ -27,13 +27,25 @@ type poller struct {
 	vacant []int // under the host's opening lock
 	wcs    [32]ibv.WC
 	ended  chan struct{} // closed when the goroutine returns
+	// A run of completions takes its spare blocks from the pool together, and gives those back
+	// together that it has freed.
+	spare, freed []*block
+}
+
+func (p *poller) putBack() {
+	if len(p.spare) > 0 {
+		p.spare = putAll(p.spare)
+	}
+	if len(p.freed) > 0 {
+		p.freed = putAll(p.freed)
+	}
 }
 
 // recvDepth is what a connection's peer may have under way: messages, their credits, and a close.
 func (c *Config) recvDepth() int { return 2*c.Window + 1 }
 
 func (d *device) newPoller() (_ *poller, err error) {
-	p, cfg, attr := &poller{device: d, ended: make(chan struct{})}, &d.host.cfg, d.Attr()
+	p, cfg, attr := &poller{device: d, ended: make(chan struct{}), freed: make([]*block, 0, 4*sendDepth)}, &d.host.cfg, d.Attr()
 	each, base := sendDepth+cfg.recvDepth(), 0
 	if d.shared != nil && !d.host.tuning.noSRQ {
 		base = min(max(sharedDepth, cfg.recvDepth()), attr.MaxSRQDepth)
@@ -139,55 +151,34 @@ func (p *poller) handle(wcs []ibv.WC) {
 
 // receiver keeps a receive queue full. A receive's ID is its index.
 type receiver struct {
-	queue  recvQueue
-	pool   *pool
-	domain *domain
-	slots  []slot
-	owed   []ibv.Receive
+	queue recvQueue
+	pool  *pool
+	slots []*block
+	owed  []ibv.Receive
 }
 
 type recvQueue interface {
 	RecvList([]ibv.Receive) (int, error)
 }
 
-type slot struct {
-	block *block
-	buf   ibv.Buffer
-}
-
 func (r *receiver) fill(h *Host, d *domain, queue recvQueue, depth int) error {
-	r.queue, r.pool, r.domain = queue, &h.pool, d
+	r.queue, r.pool = queue, &h.pool
 	for id := range depth {
-		s, err := r.fresh(h.cfg.EagerSize)
-		if err != nil {
+		b := r.pool.get(h.cfg.EagerSize)
+		if err := b.prepareReceive(d); err != nil {
+			b.drop()
 			return err
 		}
-		r.slots = append(r.slots, s)
+		r.slots = append(r.slots, b)
 		r.pool.own.Add(1)
 		r.owe(uint64(id))
 	}
 	return r.repost()
 }
 
-func (r *receiver) fresh(size int) (s slot, err error) {
-	s.block = r.pool.get(size)
-	if s.buf, err = r.domain.locate(s.block, 0, size); err != nil {
-		s.block.drop()
-	}
-	return s, err
+func (r *receiver) owe(id uint64) {
+	r.owed = append(r.owed, ibv.Receive{ID: id, Buf: r.slots[id].receive})
 }
-
-// swap takes a receive's block, and puts another in its place.
-func (r *receiver) swap(id uint64) (*block, error) {
-	b := r.slots[id].block
-	s, err := r.fresh(len(b.mem))
-	if err == nil {
-		r.slots[id] = s
-	}
-	return b, err
-}
-
-func (r *receiver) owe(id uint64) { r.owed = append(r.owed, ibv.Receive{ID: id, Buf: r.slots[id].buf}) }
 
 func (r *receiver) repost() (err error) {
 	if len(r.owed) > 0 {
@@ -209,8 +200,8 @@ func (r *receiver) recycle(wcs []ibv.WC) {
 
 // free follows the closing of the queue.
 func (r *receiver) free() {
-	for _, s := range r.slots {
-		s.block.drop()
+	for _, b := range r.slots {
+		b.drop()
 		r.pool.own.Add(-1)
 	}
 	r.slots = nil

@@ -26,24 +26,42 @@ type class struct {
 	made int
 	// unused is the fewest that have been free since the last trim.
 	unused int
+	_      [16]byte // to a cache line
 }
+
+func shiftFor(size int) int { return bits.Len(uint(max(size, leastEager) - 1)) }
 
 // get gives a block of at least that size, with one holder.
 func (p *pool) get(size int) *block {
-	shift := bits.Len(uint(max(size, leastEager) - 1))
-	c := &p.classes[shift]
-	c.mu.Lock()
-	if len(c.free) == 0 {
-		p.grow(c, 1<<shift)
+	c := &p.classes[shiftFor(size)]
+	if c.mu.Lock(); len(c.free) == 0 {
+		p.grow(c, size)
 	}
 	last := len(c.free) - 1
 	b := c.free[last]
-	c.free, c.unused = c.free[:last], min(c.unused, last)
+	if c.free = c.free[:last]; last < c.unused {
+		c.unused = last
+	}
 	c.mu.Unlock()
 	return b
 }
 
+// getSome is get for at least one block and at most so many, which it appends to list.
+func (p *pool) getSome(list []*block, size, most int) []*block {
+	c := &p.classes[shiftFor(size)]
+	c.mu.Lock()
+	if len(c.free) == 0 {
+		p.grow(c, size)
+	}
+	left := max(len(c.free)-most, 0)
+	list = append(list, c.free[left:]...)
+	c.free, c.unused = c.free[:left], min(c.unused, left)
+	c.mu.Unlock()
+	return list
+}
+
 func (p *pool) grow(c *class, size int) {
+	size = 1 << shiftFor(size)
 	mem := make([]byte, max(size, min(slabSize, 256*size)))
 	r, blocks := newRegion(p.host, mem), make([]block, len(mem)/size)
 	for i := range blocks {
@@ -60,6 +78,22 @@ func (c *class) put(b *block) {
 	c.mu.Lock()
 	c.free = append(c.free, b)
 	c.mu.Unlock()
+}
+
+// putAll is put with one lock for each run of a class. It gives the list back empty.
+func putAll(list []*block) []*block {
+	for rest := list; len(rest) > 0; {
+		c, n := rest[0].class, 1
+		for n < len(rest) && rest[n].class == c {
+			n++
+		}
+		c.mu.Lock()
+		c.free = append(c.free, rest[:n]...)
+		c.mu.Unlock()
+		rest = rest[n:]
+	}
+	clear(list)
+	return list[:0]
 }
 
 // trim gives up the buffers with a slab of their own that nobody has needed since the last call.

@@ -41,57 +41,60 @@ func (a *arrival) unread() bool { return a.remote.Len > 0 && a.block == nil }
 // [io.EOF]. If ctx ends first, no message is lost.
 func (c *Conn) Recv(ctx context.Context) (Buffer, error) {
 	const verb = "receive"
-	if err := c.check(ctx, verb); err != nil {
-		return Buffer{}, err
+	if c.zero(ctx) || ctx.Err() != nil {
+		return Buffer{}, c.check(ctx, verb)
 	}
-	c.mu.Lock()
-	msg, err := c.recv(ctx)
+	if c.mu.Lock(); c.unread > 0 || c.reading > 0 || c.inbox.len() == 0 {
+		if err := c.awaitMessage(ctx); err != nil {
+			if c.mu.Unlock(); err != io.EOF { //nolint:errorlint // that goes back as it is
+				err = c.failure(verb, err)
+			}
+			return Buffer{}, err
+		}
+	}
+	var msg Buffer
+	a := c.inbox.at(c.inbox.first)
+	if a.block != nil {
+		msg = a.block.buffer(a.from, a.to)
+	}
+	large := int(a.remote.Len)
+	c.inbox.pop(a)
+	c.stats.Received++
+	c.stats.ReceivedBytes += uint64(msg.to - msg.from)
+	// The sender of a large message waits to have its memory back.
+	if c.owed, c.reading = c.owed+1, c.reading-large; (large > 0 || 2*c.owed >= c.window) && c.cause == nil {
+		c.sendFrame(kindCredit)
+		c.post()
+	}
 	c.mu.Unlock()
-	if err != nil && err != io.EOF { //nolint:errorlint // that goes back as it is
-		err = c.failure(verb, err)
-	}
-	return msg, err
+	return msg, nil
 }
 
-func (c *Conn) recv(ctx context.Context) (Buffer, error) {
+// awaitMessage waits until the first message of the inbox is whole.
+func (c *Conn) awaitMessage(ctx context.Context) error {
 	for !c.closed {
 		if c.unread > 0 && !c.fetching && c.cause == nil {
 			if again, err := c.fetch(); err != nil {
-				return Buffer{}, err
+				return err
 			} else if again {
 				continue
 			}
 		}
 		if c.inbox.len() > 0 {
 			if a := c.inbox.at(c.inbox.first); !a.unread() && a.readBy <= c.completed {
-				return c.deliver(a), nil
+				return nil
 			}
 		} else if c.peerClosed {
-			return Buffer{}, io.EOF
+			return io.EOF
 		}
 		if c.dead {
-			return Buffer{}, c.cause
+			return c.cause
 		}
 		if err := c.wait(ctx, &c.readers); err != nil {
-			return Buffer{}, err
+			return err
 		}
 	}
-	return Buffer{}, os.ErrClosed
-}
-
-func (c *Conn) deliver(a *arrival) (msg Buffer) {
-	if a.block != nil {
-		msg = a.block.buffer(a.from, a.to)
-	}
-	large := int(a.remote.Len)
-	c.inbox.pop()
-	c.stats.Received, c.stats.ReceivedBytes = c.stats.Received+1, c.stats.ReceivedBytes+uint64(msg.Len())
-	// The sender of a large message waits to have its memory back.
-	if c.owed, c.reading = c.owed+1, c.reading-large; (large > 0 || 2*c.owed >= c.window) && c.cause == nil {
-		c.sendFrame(kindCredit)
-		c.post()
-	}
-	return msg
+	return os.ErrClosed
 }
 
 // fetch starts to read the first large message that is unread, if there is room for it. It
@@ -140,7 +143,7 @@ func (c *Conn) complete(wcs []ibv.WC) {
 	}
 	completed, credited := c.completed, c.credited
 	arrived := false
-	for i := range wcs {
+	for i := 0; i < len(wcs); i++ {
 		wc := &wcs[i]
 		if wc.Status != ibv.StatusSuccess {
 			c.fail(wc.Err())
@@ -149,7 +152,7 @@ func (c *Conn) complete(wcs []ibv.WC) {
 		} else if !wc.Op.IsRecv() {
 			c.retire(wc.ID + 1)
 		} else if arrived = true; !c.broken {
-			if err := c.arrive(wc); err != nil {
+			if err := c.arrive(wc, len(wcs)-i); err != nil {
 				c.broken = true
 				c.fail(err)
 			}
@@ -157,7 +160,11 @@ func (c *Conn) complete(wcs []ibv.WC) {
 		if wc.Op.IsRecv() && (c.cause == nil || c.poller.srq != nil) {
 			c.receiver.owe(wc.ID)
 		}
+		if len(c.poller.spare) > 0 {
+			i += c.arriveMore(wcs[i+1:])
+		}
 	}
+	c.poller.putBack()
 	// The receives are back before any frame can return their credits.
 	if err := c.receiver.repost(); err != nil {
 		c.fail(err)
@@ -175,13 +182,14 @@ func (c *Conn) complete(wcs []ibv.WC) {
 	}
 }
 
-func (c *Conn) arrive(wc *ibv.WC) (err error) {
-	inBand, cfg := c.poller.iwarp, &c.host.cfg
+// arrive takes a frame, the first of at most so many.
+func (c *Conn) arrive(wc *ibv.WC, most int) (err error) {
+	inBand, cfg := c.iwarp, &c.host.cfg
 	if wc.Op != ibv.OpRecv || (wc.Flags&ibv.WCImm == 0) != inBand || wc.Flags&ibv.WCInvalidated != 0 || c.peerClosed {
 		return protocolf("it sent what is no frame, or a frame after its last")
 	}
 	var f frame
-	if err := f.parse(c.receiver.slots[wc.ID].block.mem[:wc.Len], wc.Imm, inBand, cfg.MaxMessage); err != nil {
+	if err := f.parse(c.receiver.slots[wc.ID].mem[:wc.Len], wc.Imm, inBand, cfg.MaxMessage); err != nil {
 		return err
 	}
 	if f.credits > 0 {
@@ -202,12 +210,48 @@ func (c *Conn) arrive(wc *ibv.WC) (err error) {
 	case f.from == f.to:
 		c.inbox.push()
 	default:
-		b, err := c.receiver.swap(wc.ID)
-		if err != nil {
+		// The receive's block goes to the reader, and a spare takes its place.
+		p := c.poller
+		if len(p.spare) == 0 {
+			p.spare = c.host.pool.getSome(p.spare, cfg.EagerSize, most)
+		}
+		spare := p.spare[len(p.spare)-1]
+		if err := spare.prepareReceive(c.domain); err != nil {
 			return err
 		}
-		a := c.inbox.push()
-		a.block, a.from, a.to = b, f.from, f.to
+		a, slots := c.inbox.push(), c.receiver.slots
+		a.block, a.from, a.to = slots[wc.ID], f.from, f.to
+		slots[wc.ID], p.spare = spare, p.spare[:len(p.spare)-1]
 	}
 	return nil
+}
+
+// arriveMore takes the eager messages that follow one that arrive has taken, as long as they
+// need no call, and counts them. Their receives are owed.
+func (c *Conn) arriveMore(wcs []ibv.WC) (n int) {
+	cfg, r, spare := &c.host.cfg, c.receiver, c.poller.spare
+	if c.iwarp || c.stopped() {
+		return 0
+	}
+	inbox, owed := &c.inbox, r.owed[len(r.owed):cap(r.owed)]
+	wcs = wcs[:min(len(wcs), len(spare), len(owed), len(inbox.items)-inbox.len(), cfg.Window-inbox.len()-c.owed)]
+	for ; n < len(wcs); n++ {
+		wc, next := &wcs[n], spare[len(spare)-1-n]
+		if wc.Status != ibv.StatusSuccess || wc.Op != ibv.OpRecv || wc.Flags&(ibv.WCImm|ibv.WCInvalidated) != ibv.WCImm ||
+			wc.Len-1 >= uint32(cfg.MaxMessage) || next.receiveIn != c.domain {
+			break
+		}
+		if credits := uint64(wc.Imm - headerOf(kindEager, 0)); credits != 0 {
+			if credits > c.sent-c.credited || c.large.len() > 0 { // or it is of another kind
+				break
+			}
+			c.credited += credits
+		}
+		a, slot := inbox.at(inbox.end+uint64(n)), &r.slots[wc.ID]
+		a.to, owed[n].ID = int(wc.Len), wc.ID
+		a.block, *slot, owed[n].Buf = *slot, next, next.receive
+	}
+	inbox.end += uint64(n)
+	r.owed, c.poller.spare = r.owed[:len(r.owed)+n], spare[:len(spare)-n]
+	return n
 }

@@ -138,18 +138,22 @@ func newDomain(dev *ibv.Device, access ibv.Access) (*domain, error) {
 }
 
 // locate gives a range of a block, on which the caller has a hold, as the domain's QPs name it.
-func (d *domain) locate(b *block, from, to int) (_ ibv.Buffer, err error) {
-	if from == to {
-		return ibv.Buffer{}, nil
-	}
-	reg := b.region.latest.Load()
-	if reg == nil || reg.domain != d {
-		if reg, err = d.enter(b.region); err != nil {
-			return ibv.Buffer{}, err
+func (d *domain) locate(b *block, from, to int) (ibv.Buffer, error) {
+	return inlinedLocate(func() (_ ibv.Buffer, err error) {
+		if from == to {
+			return ibv.Buffer{}, nil
 		}
-	}
-	return reg.mr.Slice(b.offset+from, b.offset+to), nil
+		reg := b.region.latest.Load()
+		if reg == nil || reg.domain != d {
+			if reg, err = d.enter(b.region); err != nil {
+				return ibv.Buffer{}, err
+			}
+		}
+		return reg.mr.Slice(b.offset+from, b.offset+to), nil
+	})
 }
+
+func inlinedLocate(body func() (ibv.Buffer, error)) (ibv.Buffer, error) { return body() }
 
 func (d *domain) enter(r *Region) (*registration, error) {
 	r.mu.Lock()

@@ -29,6 +29,7 @@ type sending struct {
 	largeBytes     int
 }
 
+// request has only its block if it is a message that went out at once.
 type request struct {
 	op        ibv.Op
 	signalled bool
@@ -49,60 +50,74 @@ type largeMessage struct {
 
 // Get gives a pooled buffer of up to [MaxSize] bytes.
 func (c *Conn) Get(ctx context.Context, size int) (Buffer, error) {
-	const verb = "get buffer"
-	switch err := c.check(ctx, verb); {
-	case err != nil:
-		return Buffer{}, err
-	case size < 0:
-		return Buffer{}, c.failure(verb, invalidf("the size is %d", size))
-	case size > MaxSize:
-		return Buffer{}, c.failure(verb, limitf("the size is %d, and MaxSize %d", size, MaxSize))
+	switch {
+	case uint(size) > MaxSize, c.zero(ctx), ctx.Err() != nil:
+		return Buffer{}, c.refuseGet(ctx, size)
 	}
 	return c.host.pool.get(size).buffer(0, size), nil
 }
 
+func (c *Conn) refuseGet(ctx context.Context, size int) error {
+	const verb = "get buffer"
+	switch err := c.check(ctx, verb); {
+	case err != nil:
+		return err
+	case size < 0:
+		return c.failure(verb, invalidf("the size is %d", size))
+	}
+	return c.failure(verb, limitf("the size is %d, and MaxSize %d", size, MaxSize))
+}
+
 // Send queues a message, and takes buf whatever the outcome. It waits while the peer is
 // [Config.Window] messages behind. If it gives an error, the message was not sent.
-func (c *Conn) Send(ctx context.Context, buf Buffer) error {
+func (c *Conn) Send(ctx context.Context, buf Buffer) (err error) {
 	const verb = "send"
-	if err := buf.take(); err != nil {
-		return failure(verb, err)
+	if !buf.takeAlone() {
+		if err := buf.take(); err != nil {
+			return failure(verb, err)
+		}
 	}
-	err := c.check(ctx, verb)
-	if err == nil {
-		err = c.failure(verb, c.send(ctx, buf))
+	switch size := buf.to - buf.from; {
+	case c.zero(ctx) || ctx.Err() != nil:
+		buf.block.drop()
+		return c.check(ctx, verb)
+	case !buf.usableOn(c.host):
+		err = buf.check(c.host)
+	case size > c.eager:
+		err = c.sendLarge(ctx, buf)
+	default:
+		payload, refusal := c.domain.locate(buf.block, buf.from, buf.to)
+		if c.mu.Lock(); refusal != nil || c.stopped() || !c.hasRoom() {
+			if err = c.admit(ctx, 0, refusal); err != nil {
+				c.mu.Unlock()
+				break
+			}
+		}
+		c.count(size)
+		r, id := c.requests.push(), c.posted
+		header := headerOf(kindEager, c.owed)
+		if r.block, c.owed = buf.block, 0; c.iwarp {
+			r.buf, r.header = payload, header
+			c.post()
+		} else { // there is room, so no request waits before it
+			c.posted++
+			if err := c.qp.SendImm(id, payload, header, c.flagsFor(id, false)); err != nil {
+				c.fail(err)
+			}
+		}
+		c.mu.Unlock()
+		return nil
 	}
 	if err != nil {
 		buf.block.drop()
 	}
-	return err
-}
-
-func (c *Conn) send(ctx context.Context, buf Buffer) error {
-	size, eager := buf.Len(), int(c.peer.EagerSize)
-	if c.poller.iwarp {
-		eager -= headerSize
-	}
-	switch err := buf.check(c.host); {
-	case err != nil:
-		return err
-	case size > min(int(c.peer.MaxMessage), MaxSize):
-		return limitf("the message has %d bytes, and the peer's MaxMessage is %d", size, c.peer.MaxMessage)
-	case size > eager:
-		return c.sendLarge(ctx, buf)
-	}
-	payload, err := c.domain.locate(buf.block, buf.from, buf.to)
-	c.mu.Lock()
-	if err = c.admit(ctx, 0, err); err == nil {
-		r := c.sendMessage(kindEager, size)
-		r.buf, r.block = payload, buf.block
-		c.post()
-	}
-	c.mu.Unlock()
-	return err
+	return c.failure(verb, err)
 }
 
 func (c *Conn) sendLarge(ctx context.Context, buf Buffer) error {
+	if size := buf.Len(); size > int(min(c.peer.MaxMessage, MaxSize)) {
+		return limitf("the message has %d bytes, and the peer's MaxMessage is %d", size, c.peer.MaxMessage)
+	}
 	l, err := c.prepareLoan(buf, ibv.AccessRemoteRead)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -112,20 +127,27 @@ func (c *Conn) sendLarge(ctx context.Context, buf Buffer) error {
 	}
 	c.open(l)
 	*c.large.push(), c.largeBytes = largeMessage{c.sent, l}, c.largeBytes+buf.Len()
-	c.sendMessage(kindLarge, buf.Len()).remote = l.remote
+	c.count(buf.Len())
+	c.sendFrame(kindLarge).remote = l.remote
 	c.post()
 	return nil
+}
+
+func (c *Conn) stopped() bool { return c.cause != nil || c.closed || c.peerClosed }
+
+// hasRoom reports that the peer and the send queue can take a message.
+func (c *Conn) hasRoom() bool {
+	return int(c.sent-c.credited) < c.window && c.requests.len() < sendDepth
 }
 
 // admit waits until a message may go that adds so many bytes to the large ones. The
 // connection's own failure comes before that of preparing the message.
 func (c *Conn) admit(ctx context.Context, large int, prepared error) error {
 	for stalled := false; ; stalled = true {
-		if c.cause != nil || c.closed || c.peerClosed {
+		if c.stopped() {
 			return c.usable(ctx)
 		}
-		if prepared != nil || int(c.sent-c.credited) < c.window && c.requests.len() < sendDepth &&
-			(large == 0 || c.largeBytes == 0 || c.largeBytes+large <= c.host.cfg.MaxPending) {
+		if prepared != nil || c.hasRoom() && (large == 0 || c.largeBytes == 0 || c.largeBytes+large <= c.host.cfg.MaxPending) {
 			return prepared
 		}
 		if !stalled {
@@ -137,10 +159,11 @@ func (c *Conn) admit(ctx context.Context, large int, prepared error) error {
 	}
 }
 
-func (c *Conn) sendMessage(k kind, size int) *request {
+// count notes a message that is being sent.
+func (c *Conn) count(size int) {
 	c.sent++
-	c.stats.Sent, c.stats.SentBytes = c.stats.Sent+1, c.stats.SentBytes+uint64(size)
-	return c.sendFrame(k)
+	c.stats.Sent++
+	c.stats.SentBytes += uint64(size)
 }
 
 // sendFrame queues a frame, which returns the credits that are owed.
@@ -157,16 +180,23 @@ func (c *Conn) probe() {
 	c.post()
 }
 
+// flagsFor signals the request that is being posted if it must be, or if its turn has come.
+func (c *Conn) flagsFor(id uint64, signalled bool) ibv.SendFlags {
+	if signalled || id+1-c.signalled >= signalEvery {
+		c.signalled = id + 1
+		return 0
+	}
+	return ibv.SendUnsignalled
+}
+
 // post hands the adapter the requests that it has room for.
 func (c *Conn) post() {
 	for ; c.cause == nil && c.posted < min(c.requests.end, c.requests.first+sendDepth); c.posted++ {
-		r, id, flags := c.requests.at(c.posted), c.posted, ibv.SendUnsignalled
-		if r.signalled || id+1-c.signalled >= signalEvery {
-			flags, c.signalled = 0, id+1
-		}
+		r, id := c.requests.at(c.posted), c.posted
+		flags := c.flagsFor(id, r.signalled)
 		var err error
 		switch {
-		case r.op == ibv.OpSend && kind(r.header>>24) != kindLarge && !c.poller.iwarp:
+		case r.op == ibv.OpSend && kind(r.header>>24) != kindLarge && !c.iwarp:
 			err = c.qp.SendImm(id, r.buf, r.header, flags)
 		case r.op == ibv.OpSend:
 			err = c.postDescribed(id, r, flags)
@@ -187,14 +217,14 @@ func (c *Conn) post() {
 func (c *Conn) postDescribed(id uint64, r *request, flags ibv.SendFlags) error {
 	at := int(id%sendDepth) * controlSize
 	b := c.control.block.mem[at:at]
-	if c.poller.iwarp {
+	if c.iwarp {
 		b = binary.BigEndian.AppendUint32(b, r.header)
 	}
 	if kind(r.header>>24) == kindLarge {
 		b, _ = r.remote.AppendBinary(b) // it never fails
 	}
 	start := c.control.buf.Slice(at, at+len(b))
-	if c.poller.iwarp {
+	if c.iwarp {
 		return c.qp.SendGather(id, []ibv.Buffer{start, r.buf}, flags)
 	}
 	return c.qp.SendImm(id, start, r.header, flags)
@@ -202,16 +232,36 @@ func (c *Conn) postDescribed(id uint64, r *request, flags ibv.SendFlags) error {
 
 // retire ends the requests before that number, which have succeeded.
 func (c *Conn) retire(end uint64) {
-	for c.silence = 0; c.requests.first < end; c.requests.pop() {
+	for c.silence = 0; c.retireEager(end); {
 		r := c.requests.at(c.requests.first)
-		if r.sink != nil && unlessClosed(r.sink.Close()) != nil {
-			continue // the peer can still write there
+		// While the sink is open, the peer can still write there.
+		if r.sink == nil || unlessClosed(r.sink.Close()) == nil {
+			if r.block.drop(); r.op == ibv.OpLocalInv {
+				c.end(r.loan)
+			}
 		}
-		if r.block.drop(); r.op == ibv.OpLocalInv {
-			c.end(r.loan)
-		}
+		c.requests.pop(r)
 	}
 	c.completed = max(c.completed, end)
+}
+
+// retireEager retires the leading messages that went out at once and have their blocks
+// to themselves, and reports whether another request is left.
+func (c *Conn) retireEager(end uint64) bool {
+	q, p := &c.requests, c.poller
+	items, n, freed := q.items, q.first, p.freed[len(p.freed):cap(p.freed)]
+	for i := 0; i < len(freed) && n < end; i, n = i+1, n+1 {
+		r := &items[n&uint64(len(items)-1)]
+		if r.op != ibv.OpSend || r.header != 0 || r.block == nil {
+			break
+		}
+		if !r.block.alone() {
+			break
+		}
+		freed[i], r.block = r.block, nil
+	}
+	p.freed, q.first = p.freed[:len(p.freed)+int(n-q.first)], n
+	return n < end
 }
 
 // credit takes back so many credits, and with them the large messages that the peer has read.
@@ -219,10 +269,11 @@ func (c *Conn) credit(count int) error {
 	if uint64(count) > c.sent-c.credited {
 		return protocolf("it returns %d credits, and has %d", count, c.sent-c.credited)
 	}
-	for c.credited += uint64(count); c.large.len() > 0 && c.large.at(c.large.first).number < c.credited; c.large.pop() {
-		l := c.large.at(c.large.first).loan
-		c.largeBytes -= int(l.remote.Len)
-		c.revoke(l)
+	for c.credited += uint64(count); c.large.len() > 0 && c.large.at(c.large.first).number < c.credited; {
+		m := c.large.at(c.large.first)
+		c.largeBytes -= int(m.loan.remote.Len)
+		c.revoke(m.loan)
+		c.large.pop(m)
 	}
 	return nil
 }

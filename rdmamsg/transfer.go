@@ -107,7 +107,7 @@ func (c *Conn) startTransfer(ctx context.Context, verb string, op ibv.Op, buf Bu
 // prepareTransfer runs without the lock. On iWARP the peer writes a read's response as it
 // would any memory, so the sink is a region of its own that lasts no longer than the read.
 func (c *Conn) prepareTransfer(op ibv.Op, b *block, from, to int) (local ibv.Buffer, sink *ibv.MR, err error) {
-	if op == ibv.OpRead && c.poller.iwarp && from < to {
+	if op == ibv.OpRead && c.iwarp && from < to {
 		sink, err = c.domain.expose(b, from, to, ibv.AccessRemoteWrite)
 		return sink.Buffer(), sink, err
 	}
@@ -131,7 +131,7 @@ func (c *Conn) transfer(op ibv.Op, b *block, local ibv.Buffer, sink *ibv.MR, rem
 		r.op, r.signalled, r.buf = op, true, local.Slice(at, end)
 		r.remote = ibv.RemoteBuffer{Addr: remote.Addr + uint64(at), Len: uint64(end - at), Key: remote.Key}
 	}
-	if op == ibv.OpWrite && c.poller.iwarp { // where a write completes once TCP has it
+	if op == ibv.OpWrite && c.iwarp { // where a write completes once TCP has it
 		r = c.requests.push()
 		r.op, r.signalled = ibv.OpRead, true
 	}
