@@ -115,7 +115,7 @@ func (s *atomicSegment) set(r datapath.Request, compare, operand uint64) {
 func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.Buffer, r datapath.Request) {
 	datapath.InlinedVoid(func() {
 		s := &qp.sq
-		if r&(datapath.Listed|datapath.Inline) != 0 || s.extra != 0 {
+		if uint32(r&(datapath.Listed|datapath.Inline))|uint32(s.extra) != 0 {
 			qp.finishAny(id, b, r, wqe, n)
 			return
 		}

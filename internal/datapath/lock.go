@@ -29,6 +29,8 @@ type Lock struct {
 const (
 	taken    = 1
 	ownerOut = 2 // see [Queue.Enter]
+	// neverHeld is above those, and so are its multiples.
+	neverHeld = 4
 )
 
 const (
@@ -39,14 +41,15 @@ const (
 
 // Lock waits for l, and takes it.
 func (l *Lock) Lock() {
-	if load32(&l.waiting) != 0 || !atomic.CompareAndSwapUint32(&l.held, 0, taken) {
+	if !atomic.CompareAndSwapUint32(&l.held, load32(&l.waiting)*neverHeld, taken) {
 		l.wait()
 	}
 }
 
-// TryLock takes l if nobody has it or waits for it.
+// TryLock takes l if nobody has it or waits for it. It has a single condition, for with two
+// the compiler saves its caller's registers before the first.
 func (l *Lock) TryLock() bool {
-	return load32(&l.waiting) == 0 && atomic.CompareAndSwapUint32(&l.held, 0, taken)
+	return atomic.CompareAndSwapUint32(&l.held, load32(&l.waiting)*neverHeld, taken)
 }
 
 // LockBoth takes two locks, and never waits for one while it holds the other.

@@ -152,10 +152,8 @@ func (q *Queue) Room(n int) int {
 // number. mark is the adapter's own name for it, if [Queue.Marked] is to find it.
 func (q *Queue) Push(id uint64, length uint32, r Request, mark uint16) (seq uint32) {
 	seq = q.head
-	// The compiler makes one store of the parts of one word, and stores are what a post is short of.
-	to, rest := q.at(seq), uint64(length)|uint64(uint16(r))<<32|uint64(mark)<<48
-	to.id = id
-	to.length, to.request, to.mark = uint32(rest), uint16(rest>>32), uint16(rest>>48)
+	to := q.at(seq)
+	to.id, to.length, to.request, to.mark = id, length, uint16(r), mark
 	StoreRelease(&q.head, seq+1)
 	Posting()
 	return seq
