@@ -1,5 +1,7 @@
 package ibv
 
+import "github.com/goibv/goibv/internal/datapath"
+
 // Batch adds requests to a send queue during [QP.Batch]. Its methods are those of
 // [QP], but ring no doorbell. Once one of them has failed, or QP.Batch has
 // returned, they post nothing and give an error.
@@ -55,9 +57,15 @@ var (
 // To gives the batch's later requests their destination, on a QP whose writes, reads and
 // atomics name one, such as [XRCSend]. It returns b, and a bad Dest is the batch's error.
 func (b Batch) To(dest Dest) Batch {
-	if qp := b.qp; qp != nil && qp.sq.epoch.Is(b.epoch) && (!qp.sq.addressed || !qp.sq.aim(dest)) {
-		_ = qp.endBatch(inBatch, qp.badDest(dest)) // QP.Batch gives it
-	}
+	datapath.InlinedVoid(func() {
+		switch qp := b.qp; {
+		case qp == nil, !qp.sq.epoch.Is(b.epoch):
+		case qp.sq.takes(dest):
+			qp.sq.aim(dest)
+		default:
+			_ = qp.endBatch(inBatch, qp.badDest(dest)) // QP.Batch gives it
+		}
+	})
 	return b
 }
 

@@ -1,6 +1,7 @@
 package ibv
 
 import (
+	"math"
 	"syscall"
 	"unsafe"
 
@@ -18,10 +19,11 @@ type sendQueue struct {
 	longest                       [datapath.Ops]uint64
 	kinds                         [datapath.Ops]requestKind
 	// addressed says that each request has the Queue's Dest, and byHandle that this has an AH.
-	// takesZero says that 0 is a QP's number like any other.
-	addressed, byHandle, takesZero bool
-	// leastNum is the lowest Dest.QPN that the quick check takes.
-	leastNum uint32
+	addressed, byHandle bool
+	// leastNum is the lowest Dest.QPN that the quick check of a send takes, and leastDest the lowest
+	// that the Queue's Dest may have. handles is the tag of the domain that its AH must be in.
+	leastNum, leastDest uint32
+	handles             uint64
 	datapath.Queue
 
 	failure error // of the open Batch
@@ -44,8 +46,13 @@ func (qp *QP) setLimits(mtu MTU) {
 	q.maxInline = uint64(qp.cfg.MaxInline)
 	transport := qp.cfg.Transport.rule()
 	q.addressed, q.byHandle = transport.Addressing >= datapath.ToNumber, transport.Addressing == datapath.ToHandle
-	if q.takesZero = transport.Datagrams(); !qp.dev.numbersSenders { // EFA gives 0 to its first QP
+	if !qp.dev.numbersSenders { // EFA gives 0 to its first QP
 		q.leastNum = 1
+	}
+	if q.leastDest, q.handles = 0, math.MaxUint64; !q.addressed {
+		q.leastDest = math.MaxUint32
+	} else if !transport.Datagrams() {
+		q.leastDest = 1
 	}
 	for op, rule := range &opRules {
 		kind := rule.kind
@@ -66,7 +73,7 @@ func (qp *QP) setLimits(mtu MTU) {
 		}
 	}
 	if q.byHandle {
-		q.toHandle = q.longest[OpSend]
+		q.toHandle, q.handles = q.longest[OpSend], qp.pd.tag
 	} else if q.addressed {
 		q.toNumber = q.longest[OpSend]
 	}
@@ -113,8 +120,13 @@ func (qp *QP) PostSend(wrs []SendWR) (n int, err error) {
 		if i == len(wrs)-1 {
 			mode = 0
 		}
+		aimless := false
+		if q.addressed {
+			q.aim(wr.Dest)
+			aimless = !q.takes(wr.Dest)
+		}
 		switch op := wr.Op; {
-		case q.addressed && !q.aim(wr.Dest):
+		case aimless:
 			err = qp.badDest(wr.Dest)
 		case len(wr.More) != 0:
 			err = qp.postOne(mode, wr)

@@ -46,7 +46,7 @@ func (qp *QP) SendBytes(id uint64, b []byte, flags SendFlags) error {
 }
 
 // SendTo posts a send on a QP whose requests name their destination, such as a
-// datagram on UD (ibv_wr_set_ud_addr, ibv_wr_set_xrc_srqn). See also [Batch.To].
+// datagram on UD (ibv_wr_set_ud_addr, ibv_wr_set_xrc_srqn). See also [QP.To].
 func (qp *QP) SendTo(id uint64, buf Buffer, to Dest, flags SendFlags) error {
 	return qp.alone(func() error { return Batch{qp: qp}.sendTo(viaQP, 0, OpSend, id, buf, to, 0, flags) })
 }
@@ -229,7 +229,8 @@ func (qp *QP) postGather(mode datapath.Request, flags SendFlags, id uint64, bufs
 // postDatagram also has SendTo on the other transports.
 func (qp *QP) postDatagram(mode datapath.Request, op Op, flags SendFlags, id uint64, buf Buffer, to Dest, imm uint32) error {
 	switch q, before := &qp.sq, qp.sq.Dest; {
-	case q.addressed && q.aim(to):
+	case q.addressed && q.takes(to):
+		q.aim(to)
 		err := Batch{qp: qp}.send(viaQP, mode, op, id, buf, imm, flags)
 		q.Dest = before
 		return err

@@ -42,7 +42,7 @@ func ExampleDCAddress() {
 
 	initiator := must(mlx5dv.CreateQP(pd, ibv.QPConfig{Transport: mlx5dv.DCI}, mlx5dv.QPOptions{}))
 	dest := must(address.Dest(pd, mlx5dv.DestConfig{}))
-	must(initiator.Batch(func(b ibv.Batch) error { return b.To(dest).Write(1, text.Buffer(), object.Remote(), 0) }))
+	check(initiator.To(dest).Write(1, text.Buffer(), object.Remote(), 0))
 	check(next(initiator.SendCQ()).Err())
 	fmt.Printf("%s\n", object.Bytes())
 

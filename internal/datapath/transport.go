@@ -86,4 +86,4 @@ type Dest struct {
 }
 
 // ErrNoDest is a request that must name its destination, and does not.
-var ErrNoDest = fmt.Errorf("%w: the request has no Dest: use SendTo or Batch.To, or set it in the SendWR", os.ErrInvalid)
+var ErrNoDest = fmt.Errorf("%w: the request has no Dest: use SendTo or To, or set it in the SendWR", os.ErrInvalid)

@@ -83,6 +83,8 @@ func sameErrors(e *env) {
 	refuse(ud, ibv.SendWR{Buf: ud.buf(0, int(e.port().MTU)+1), Dest: ud.dest})
 	e.refused(ud.Send(1, word), os.ErrInvalid, "SendTo")
 	e.refused(rc.SendTo(1, word, ud.dest, 0), os.ErrInvalid, "no Dest")
+	e.refused(rc.To(ud.dest).Send(1, word, 0), os.ErrInvalid, "no Dest")
+	e.refused(ud.To(ud.dest).Send(1, word, 0), os.ErrInvalid, "use SendTo")
 
 	for _, bad := range []struct {
 		s   *side

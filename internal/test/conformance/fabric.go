@@ -188,6 +188,7 @@ func lostTargets(e *env) {
 			for s, in := range inboxes {
 				e.expect(s.SendCQ(), ibv.WC{ID: 1, QP: s.QP, Status: ibv.StatusFlushed})
 				e.refused(s.SendTo(2, ibv.Buffer{}, in.dest, 0), ibv.ErrDeviceLost)
+				e.refused(s.To(in.dest).Send(2, ibv.Buffer{}, 0), ibv.ErrDeviceLost)
 			}
 			e.refused(errorOf(domain.CreateQP(ibv.QPConfig{})), ibv.ErrDeviceLost)
 		})

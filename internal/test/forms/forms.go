@@ -51,6 +51,18 @@ func (s single) Post(wr *ibv.SendWR) error {
 	return err
 }
 
+// aimed gives an [ibv.Sender] the methods that it leaves to its QP.
+type aimed struct {
+	ibv.Sender
+	qp *ibv.QP
+}
+
+func (a aimed) SendTo(id uint64, buf ibv.Buffer, to ibv.Dest, flags ibv.SendFlags) error {
+	return a.qp.SendTo(id, buf, to, flags)
+}
+
+func (a aimed) Post(wr *ibv.SendWR) error { return single{a.qp}.Post(wr) }
+
 // Send is [ibv.QP.PostSend].
 func (f Form) Send(qp *ibv.QP, wrs []ibv.SendWR) (int, error) {
 	transport := qp.Config().Transport
@@ -68,9 +80,14 @@ func (f Form) Send(qp *ibv.QP, wrs []ibv.SendWR) (int, error) {
 
 func sendAll(s sender, transport ibv.Transport, wrs []ibv.SendWR) (int, error) {
 	for i := range wrs {
-		addressed := transport >= ibv.UD
-		if b, batched := s.(ibv.Batch); batched && transport > ibv.UD && wrs[i].ID%4 != 0 {
-			s, addressed = b.To(wrs[i].Dest), false
+		s, addressed := s, transport >= ibv.UD
+		if transport > ibv.UD && wrs[i].ID%4 != 0 {
+			switch addressed = false; from := s.(type) {
+			case ibv.Batch:
+				s = from.To(wrs[i].Dest)
+			case single:
+				s = aimed{from.To(wrs[i].Dest), from.QP}
+			}
 		}
 		if err := send(s, addressed, &wrs[i]); err != nil {
 			return i, err

@@ -23,5 +23,15 @@ func Add(b ibv.Batch, buf ibv.Buffer, remote ibv.RemoteBuffer, to ibv.Dest) [9]e
 	}
 }
 
+// Aim makes each kind of request to a destination.
+func Aim(qp *ibv.QP, b ibv.Batch, buf ibv.Buffer, remote ibv.RemoteBuffer, to ibv.Dest) [9]error {
+	s := qp.To(to)
+	return [...]error{
+		s.Send(1, buf, ibv.SendInline), s.SendImm(2, buf, 1, 0), s.SendGather(3, []ibv.Buffer{buf, buf}, 0),
+		s.Write(4, buf, remote, 0), s.WriteImm(5, buf, remote, 1, 0), s.Read(6, buf, remote, 0),
+		s.CompareSwap(7, buf, remote, 1, 2, 0), s.FetchAdd(8, buf, remote, 1, 0), b.To(to).Write(9, buf, remote, 0),
+	}
+}
+
 // Poll polls.
 func Poll(cq *ibv.CQ, wcs []ibv.WC) (int, error) { return cq.Poll(wcs) }

@@ -38,7 +38,7 @@ var handles = []any{
 
 // values are the other types that have methods.
 var values = []any{
-	ibv.Access(0), ibv.Atomicity(0), ibv.Batch{}, ibv.Buffer{}, ibv.Clock(0), ibv.ConnectConfig{}, ibv.DeviceCaps(0),
+	ibv.Access(0), ibv.Atomicity(0), ibv.Batch{}, ibv.Sender{}, ibv.Buffer{}, ibv.Clock(0), ibv.ConnectConfig{}, ibv.DeviceCaps(0),
 	ibv.Driver{}, ibv.Endpoint{}, ibv.Error{}, ibv.Event{}, ibv.EventType(0), ibv.GID{}, ibv.GIDChoice{}, ibv.GIDType(0),
 	ibv.GUID(0), ibv.LinkLayer(0), ibv.Network(0), ibv.OnDemandCaps(0), ibv.Op(0), ibv.PortState(0), ibv.QPMask(0),
 	ibv.QPState(0), ibv.RemoteBuffer{}, ibv.SendFlags(0), ibv.Status(0), ibv.Transport(0), ibv.WC{}, ibv.WCFlags(0),
