@@ -25,13 +25,17 @@ type completionQueue struct {
 	// spare is how many entries the ring has beyond the depths of its work queues.
 	spare int
 
-	last *queuePair // of the latest completion, or nil
-	qps  datapath.Table[queuePair]
+	// last is the QP of the latest completion, and lastNum its number or noQP.
+	last    *queuePair
+	lastNum uint32
+	qps     datapath.Table[queuePair]
 	// hadDeparture says that a QP has closed, whose CQEs may still come.
 	hadDeparture bool
 
 	providerqueue.CQ
 }
+
+const noQP = 1 << 16
 
 func (d *device) CreateCQ(cfg datapath.CQConfig) (ringdriver.CQ, error) {
 	verbs, err := providerqueue.CreateCQ(d.verbs, cfg)
@@ -51,7 +55,7 @@ func (d *device) CreateCQ(cfg datapath.CQConfig) (ringdriver.CQ, error) {
 	}
 	return &completionQueue{
 		CQ: verbs, first: ring.First, mask: ring.Entries - 1, toPhase: phaseBit / ring.Entries,
-		doorbell: ring.Doorbell, spare: int(ring.Entries),
+		doorbell: ring.Doorbell, spare: int(ring.Entries), lastNum: noQP,
 	}, nil
 }
 

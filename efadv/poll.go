@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/goibv/goibv/ibv"
+	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/datapath/ringdriver"
 	"github.com/goibv/goibv/internal/sys/mmio"
 )
@@ -12,19 +13,20 @@ import (
 // successor of one could otherwise overrun a CQ of the exact size. The entries are safe meanwhile,
 // unless more requests can be outstanding than the ring holds: then it rings last.
 func (cq *completionQueue) Poll(wcs []ibv.WC) (n int, err error) {
-	end := cq.consumed
-	for most := end + uint32(min(len(wcs), int(cq.mask)+1)); end != most && cq.written(end); {
-		end++
-	}
-	count := int(end - cq.consumed)
-	if count == 0 {
+	if !cq.written(cq.consumed) || len(wcs) == 0 {
 		return 0, nil
+	}
+	end := cq.consumed + 1
+	for n = 1; n < len(wcs); n, end = n+1, end+1 { // it ends within a lap, where the phase changes
+		if !cq.written(end) {
+			break
+		}
 	}
 	mmio.AfterOwner()
 	if cq.spare >= 0 {
 		cq.ring(end, 0)
 	}
-	if n = cq.successes(wcs[:count]); n != count || cq.spare < 0 {
+	if n = cq.successes(wcs[:n]); cq.consumed != end || cq.spare < 0 {
 		return cq.finish(wcs, n, end)
 	}
 	return n, nil
@@ -54,34 +56,37 @@ func (cq *completionQueue) finish(wcs []ibv.WC, n int, end uint32) (_ int, err e
 // before any that is not a success. It makes no call, so that its variables stay in registers.
 func (cq *completionQueue) successes(wcs []ibv.WC) (n int) {
 	for ; n < len(wcs); n++ {
-		e, qp := cq.at(cq.consumed), cq.last
+		e, qp, wc := cq.at(cq.consumed), cq.last, &wcs[n]
 		head := e.head
-		if qp == nil || qp.num != head.qp() {
-			qp = cq.qps.Find(head.qp())
-			if cq.last = qp; qp == nil {
+		if head.qp() != cq.lastNum {
+			if qp = cq.qps.Find(head.qp()); qp == nil {
 				break
 			}
+			cq.last, cq.lastNum = qp, head.qp()
 		}
-		q, kind := &qp.sends, head&(headStatus|headQueue|headUnsolicited)
-		if kind == headRecv {
-			q = &qp.recvs
-		} else if kind != headSend {
-			break
-		}
-		if q.cq != cq || !q.Holds(head.id()) {
-			break
+		// The CQE is read before its request is retired.
+		switch head & (headStatus | headQueue | headUnsolicited) {
+		case headSend:
+			if qp.sends.cq != cq || !qp.sends.End(head.id(), func(slot datapath.Slot) {
+				ringdriver.Succeed(wc, qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
+			}) {
+				return n
+			}
+		case headRecv:
+			ringdriver.Succeed(wc, qp.owner, 0, ibv.OpRecv, uint32(head>>48))
+			if wc.SLID, wc.SrcQP = e.handle(), e.sourceQP(); head&headImm != 0 {
+				wc.Flags, wc.Imm = ibv.WCImm, e.immediate()
+			}
+			if head.opcode() == opWrite {
+				wc.Op, wc.Len = ibv.OpRecvWriteImm, e.length()
+			}
+			if qp.recvs.cq != cq || !qp.recvs.End(head.id(), func(slot datapath.Slot) { wc.ID = slot.ID }) {
+				return n
+			}
+		default:
+			return n
 		}
 		cq.consumed++
-		wc, slot := &wcs[n], q.End(head.id())
-		if ringdriver.Succeed(wc, qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len); kind == headSend {
-			continue
-		}
-		if wc.Len, wc.SLID, wc.SrcQP = e.length(), e.handle(), e.sourceQP(); head&headImm != 0 {
-			wc.Flags, wc.Imm = ibv.WCImm, e.immediate()
-		}
-		if head.opcode() == opWrite {
-			wc.Op = ibv.OpRecvWriteImm
-		}
 	}
 	return n
 }
@@ -102,11 +107,11 @@ func (cq *completionQueue) other(wc *ibv.WC) (bool, error) {
 	default:
 		return false, malformed("it is of no queue", e)
 	}
-	if e.head.status() == 0 || q.cq != cq || !q.Holds(e.head.id()) {
+	if e.head.status() == 0 || q.cq != cq || !q.End(e.head.id(), func(slot datapath.Slot) {
+		ringdriver.Succeed(wc, qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
+	}) {
 		return false, cq.stray(e, qp)
 	}
-	slot := q.End(e.head.id())
-	ringdriver.Succeed(wc, qp.owner, slot.ID, ibv.Op(slot.Op), slot.Len)
 	wc.Status, wc.VendorErr = e.head.status().meaning().verbs, uint32(e.head.status())
 	q.CountFailure()
 	return true, nil

@@ -39,7 +39,7 @@ func (d *device) CreateQP(cfg ringdriver.QPConfig) (datapath.QP, error) {
 	send, recv, err := libefa.DescribeQP(control.Verbs)
 	switch {
 	case err != nil:
-	case send.EntrySize != sendSize: // as it is for more than 32 inline bytes
+	case send.EntrySize != sendSize, cfg.MaxInline > maxInline: // the two go together
 		err = unknownFormat("sends", send.EntrySize)
 	case cfg.MaxSendSGE > len(sendWQE{}.body):
 		err = fmt.Errorf("%w: efadv knows sends of up to two buffers; set ForceCgo", errors.ErrUnsupported)
@@ -57,8 +57,8 @@ func (d *device) CreateQP(cfg ringdriver.QPConfig) (datapath.QP, error) {
 		recvs: workQueue{cfg.RecvCQ.(*completionQueue), datapath.NewUnordered(cfg.Recvs, generation)},
 		sq: sendRing{
 			first: send.First, mask: send.Entries - 1, toPhase: phaseBit / send.Entries, doorbell: send.Doorbell,
-			staged: unsafe.Pointer(&staged[0]), room: len(staged),
-			reads: d.caps&libefa.CapRead != 0, writes: d.caps&libefa.CapWrite != 0,
+			staged: unsafe.Pointer(&staged[0]), room: uint32(len(staged)),
+			controls: controlsOf(d.caps),
 		},
 		rq: recvRing{first: recv.First, mask: recv.Entries - 1, doorbell: recv.Doorbell},
 	}, nil
@@ -75,7 +75,7 @@ func (qp *queuePair) Detach() {
 	for _, q := range []*workQueue{&qp.sends, &qp.recvs} {
 		q.cq.qps.Remove(qp.num, qp)
 		q.cq.spare += q.Depth()
-		q.cq.last, q.cq.hadDeparture = nil, true
+		q.cq.last, q.cq.lastNum, q.cq.hadDeparture = nil, noQP, true
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"unsafe"
 
 	"github.com/goibv/goibv/internal/datapath"
-	"github.com/goibv/goibv/internal/datapath/ringdriver"
 	"github.com/goibv/goibv/internal/sys/mmio"
 )
 
@@ -17,19 +16,22 @@ type sendRing struct {
 	doorbell *uint32
 	// staged has room for as many WQEs as one doorbell may announce. The first count await it.
 	staged      unsafe.Pointer
-	count, room int
+	count, room uint32
 	// A counter times toPhase has its lap at phaseBit.
 	mask, toPhase uint32
 
-	reads, writes bool
+	// controls has the field for each operation, in its place in a head, or 0 if the adapter lacks it.
+	controls [datapath.Ops]uint32
 }
 
-func (s *sendRing) next() *sendWQE { return (*sendWQE)(unsafe.Add(s.staged, s.count*sendSize)) }
+func (s *sendRing) next() *sendWQE {
+	return (*sendWQE)(unsafe.Add(s.staged, uintptr(s.count)*sendSize))
+}
 
 const (
 	mostStaged = 64
-	// unusual are the bits of a request that needs a closer look.
-	unusual = datapath.Unsignalled | datapath.Fence | datapath.Listed | datapath.Inline
+	// lacking are the flags that no request can have.
+	lacking = datapath.Unsignalled | datapath.Fence
 )
 
 func (qp *queuePair) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
@@ -37,90 +39,109 @@ func (qp *queuePair) Send(id uint64, b datapath.Buffer, r datapath.Request) erro
 	if !to.Set {
 		return datapath.ErrNoDest
 	}
-	return qp.SendTo(id, b, r, to.Address, to.Num, to.QKey)
+	return qp.send(id, b, r, to.Address, to.Num, to.QKey)
 }
 
 func (qp *queuePair) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, qpn, qkey uint32) error {
-	w := qp.sq.next()
-	w.route, w.qkey = uint64(r.Value())|uint64(to.Number)<<handleShift, uint64(qkey)
-	if r&unusual != 0 || qpn > math.MaxUint16 || qp.Stopped.Load() {
-		return qp.sendAny(id, b, r, qpn)
-	}
-	w.body[0].setLocal(b.Segment())
-	w.body[1] = segment{}
-	return qp.seal(w, 1<<countShift|uint64(qpn)<<destShift, id, uint32(b.Len()), r)
+	return qp.send(id, b, r, to, qpn, qkey)
 }
 
-// sendAny ends SendTo for any payload.
-func (qp *queuePair) sendAny(id uint64, b datapath.Buffer, r datapath.Request, qpn uint32) error {
-	if err := qp.Check(qp.sends.Queue, r, qpn); err != nil {
-		return err
-	}
-	w, head := qp.sq.next(), uint64(qpn)<<destShift
-	if w.body = [2]segment{}; r&datapath.Inline != 0 {
-		head |= b.Len()<<countShift | uint64(controlInline)<<controlShift
-		ringdriver.CopyInline(unsafe.Pointer(&w.body), b.Bytes())
-	} else {
-		list := qp.sends.List()
-		head |= uint64(len(list)) << countShift
-		for i := range list {
-			w.body[i].setLocal(list[i].Addr, list[i].Length, list[i].LKey)
+func (qp *queuePair) send(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, qpn, qkey uint32) error {
+	return datapath.Inlined(func() error {
+		switch {
+		case r&lacking != 0, qpn > math.MaxUint16, qp.Stopped.Load():
+			return qp.Check(qp.sends.Queue, r, qpn)
 		}
-	}
-	return qp.seal(w, head, id, uint32(b.Len()), r)
+		w := qp.sq.next()
+		w.route, w.qkey, w.body[1] = uint64(r>>32)|uint64(to.Number)<<handleShift, uint64(qkey), segment{}
+		head := uint64(qp.sq.controls[r%datapath.Ops]) | uint64(qpn)<<destShift
+		switch {
+		case r&(datapath.Listed|datapath.Inline) == 0:
+			head, w.body[0] = head|1<<countShift, local(b.Segment())
+		case r&datapath.Listed != 0:
+			list := qp.sends.List()
+			if head, w.body[0] = head|uint64(len(list))<<countShift, (segment{}); len(list) > 0 {
+				w.body[0] = listed(&list[0])
+			}
+			if len(list) > 1 {
+				w.body[1] = listed(&list[1])
+			}
+		default:
+			head, w.body[0] = head|b.Len()<<countShift|uint64(controlInline)<<controlShift, segment{}
+			copyInline(unsafe.Pointer(&w.body), b.Bytes())
+		}
+		qp.seal(w, head, id, uint32(b.Len()), r)
+		return nil
+	})
 }
 
 func (qp *queuePair) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
-	s, to := &qp.sq, &qp.sends.Dest
-	if !to.Set {
+	q := qp.sends.Queue
+	to, head := &q.Dest, uint64(qp.sq.controls[r%datapath.Ops])
+	switch {
+	case !to.Set:
 		return datapath.ErrNoDest
+	case r&(lacking|datapath.Inline|datapath.Listed) != 0, to.Num > math.MaxUint16, head == 0, qp.Stopped.Load():
+		return qp.rdmaListed(id, b, r, remote, rkey)
 	}
-	w := s.next()
-	w.route, w.qkey = uint64(r.Value())|uint64(to.Address.Number)<<handleShift, uint64(to.QKey)
-	w.body[0].set(remote, uint32(b.Len()), rkey)
-	if r&unusual != 0 || to.Num > math.MaxUint16 || !s.reads || !s.writes && r.Op() != datapath.OpRead || qp.Stopped.Load() {
-		return qp.rdmaAny(id, b, r)
-	}
-	w.body[1].setLocal(b.Segment())
-	return qp.seal(w, 1<<countShift|uint64(to.Num)<<destShift, id, uint32(b.Len()), r)
+	w := qp.sq.next()
+	w.route, w.qkey = uint64(r>>32)|uint64(to.Address.Number)<<handleShift, uint64(to.QKey)
+	w.body[0] = segment{b.Len() | uint64(rkey)<<32, remote}
+	w.body[1] = local(b.Segment())
+	qp.seal(w, head|uint64(to.Num)<<destShift|1<<countShift, id, uint32(b.Len()), r)
+	return nil
 }
 
-// rdmaAny ends RDMA for any payload.
-func (qp *queuePair) rdmaAny(id uint64, b datapath.Buffer, r datapath.Request) error {
-	q, w, count := qp.sends.Queue, qp.sq.next(), uint64(1)
-	switch err := qp.Check(q, r, q.Dest.Num); {
-	case err != nil:
+// rdmaListed refuses a read or a write, or posts one whose list has a buffer or none.
+func (qp *queuePair) rdmaListed(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
+	q := qp.sends.Queue
+	if err := qp.Check(q, r, q.Dest.Num); err != nil {
 		return err
-	case r&datapath.Listed == 0:
-		w.body[1].setLocal(b.Segment())
-	case len(q.List()) == 0:
-		w.body[1], count = segment{}, 0
-	default:
-		only := q.List()[0]
-		w.body[1].setLocal(only.Addr, only.Length, only.LKey)
 	}
-	return qp.seal(w, count<<countShift|uint64(q.Dest.Num)<<destShift, id, uint32(b.Len()), r)
+	w, list := qp.sq.next(), q.List()
+	w.route, w.qkey = uint64(r>>32)|uint64(q.Dest.Address.Number)<<handleShift, uint64(q.Dest.QKey)
+	if w.body = [2]segment{{b.Len() | uint64(rkey)<<32, remote}}; len(list) != 0 {
+		w.body[1] = listed(&list[0])
+	}
+	qp.seal(w, uint64(qp.sq.controls[r.Op()])|uint64(q.Dest.Num)<<destShift|uint64(len(list))<<countShift, id, uint32(b.Len()), r)
+	return nil
 }
 
-// seal adds what every request has to the head of the WQE that is being built, and records the request.
-func (qp *queuePair) seal(w *sendWQE, head, id uint64, length uint32, r datapath.Request) error {
-	return datapath.Inlined(func() error {
-		s, q := &qp.sq, qp.sends.Queue
-		seq := q.Head()
-		w.head = head | uint64(controls[r.Op()])<<controlShift | uint64(seq*s.toPhase&phaseBit) | uint64(q.Mark(seq))
-		q.PushUnmarked(id, length, r)
+// copyInline makes no call, which would cost more than the copy. Its two moves overlap.
+func copyInline(to unsafe.Pointer, payload []byte) {
+	datapath.InlinedVoid(func() {
+		switch from, n := unsafe.Pointer(unsafe.SliceData(payload)), len(payload); {
+		case n >= 16:
+			*(*[16]byte)(to) = *(*[16]byte)(from)
+			*(*[16]byte)(unsafe.Add(to, n-16)) = *(*[16]byte)(unsafe.Add(from, n-16))
+		case n >= 8:
+			*(*[8]byte)(to) = *(*[8]byte)(from)
+			*(*[8]byte)(unsafe.Add(to, n-8)) = *(*[8]byte)(unsafe.Add(from, n-8))
+		default:
+			for i, b := range payload {
+				(*[8]byte)(to)[i] = b
+			}
+		}
+	})
+}
+
+// seal records the request, and ends the head of its WQE.
+func (qp *queuePair) seal(w *sendWQE, head, id uint64, length uint32, r datapath.Request) {
+	datapath.InlinedVoid(func() {
+		s := &qp.sq
+		seq, mark := qp.sends.Push(id, length, r)
+		w.head = head | uint64(seq*s.toPhase&phaseBit|uint32(mark))
 		if s.count++; r&datapath.Batched == 0 || s.count == s.room {
 			count := s.count
 			s.count = 0
-			mmio.CopyToRing(s.first, s.mask, seq+1-uint32(count), s.staged, count, s.doorbell)
+			mmio.CopyToRing(s.first, s.mask, seq+1-count, s.staged, int(count), s.doorbell)
 		}
-		return nil
 	})
 }
 
 func (qp *queuePair) RingSend() error {
 	if s := &qp.sq; s.count != 0 {
-		mmio.CopyToRing(s.first, s.mask, qp.sends.Head()-uint32(s.count), s.staged, s.count, s.doorbell)
+		mmio.CopyToRing(s.first, s.mask, qp.sends.Head()-s.count, s.staged, int(s.count), s.doorbell)
 		s.count = 0
 	}
 	return nil

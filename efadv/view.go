@@ -43,7 +43,12 @@ func (v *View) each(yield func(*CQE) bool) {
 	if v == nil {
 		return
 	}
-	defer v.leave()
+	defer func() {
+		if cq := v.cq; v.view.Held() && cq.told != cq.consumed {
+			cq.ring(cq.consumed, 0)
+		}
+		v.view.Leave()
+	}()
 	for left := v.view.Enter(&v.cqe.entry); ; {
 		if cq := v.cq; left > 0 {
 			if !cq.written(cq.consumed) {
@@ -55,7 +60,7 @@ func (v *View) each(yield func(*CQE) bool) {
 			}
 			entry := &v.cqe.entry
 			left, entry.Raw = left-1, unsafe.Pointer(cq.at(cq.consumed))
-			if cq.successes(unsafe.Slice(&entry.WC, 1)) == 0 {
+			if cq.successes((*[1]ibv.WC)(unsafe.Pointer(&entry.WC))[:]) == 0 {
 				if done, err := cq.other(&entry.WC); err != nil {
 					v.view.Fail(err)
 					return
@@ -73,13 +78,6 @@ func (v *View) each(yield func(*CQE) bool) {
 			return
 		}
 	}
-}
-
-func (v *View) leave() {
-	if v.view.Held() && v.cq.told != v.cq.consumed {
-		v.cq.ring(v.cq.consumed, 0)
-	}
-	v.view.Leave()
 }
 
 // Err is what ended the last loop: nil, or an error of [ibv.CQ.Poll].

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/goibv/goibv/internal/datapath"
+	"github.com/goibv/goibv/internal/sys/libefa"
 )
 
 // The adapter's formats are little-endian, and are built and read here in whole words.
@@ -50,12 +51,20 @@ const (
 	controlAlways control = 1<<7 | 1<<10 | 1<<11 | 1<<12
 )
 
-var controls = [datapath.Ops]control{
-	datapath.OpSend:     controlAlways | control(opSend),
-	datapath.OpSendImm:  controlAlways | control(opSend) | controlImm,
-	datapath.OpRead:     controlAlways | control(opRead),
-	datapath.OpWrite:    controlAlways | control(opWrite),
-	datapath.OpWriteImm: controlAlways | control(opWrite) | controlImm,
+func controlsOf(caps libefa.Caps) (table [datapath.Ops]uint32) {
+	set := func(op datapath.Op, code opcode, imm control) {
+		table[op] = uint32(controlAlways|control(code)|imm) << controlShift
+	}
+	set(datapath.OpSend, opSend, 0)
+	set(datapath.OpSendImm, opSend, controlImm)
+	if caps&libefa.CapRead != 0 {
+		set(datapath.OpRead, opRead, 0)
+	}
+	if caps&libefa.CapWrite != 0 {
+		set(datapath.OpWrite, opWrite, 0)
+		set(datapath.OpWriteImm, opWrite, controlImm)
+	}
+	return table
 }
 
 // segment is a range of memory in a send. Its first word has the length, and above it the key.
@@ -63,11 +72,11 @@ type segment struct{ sizeAndKey, addr uint64 }
 
 const lkeyMask = 1<<24 - 1
 
-func (s *segment) set(addr uint64, length, key uint32) {
-	s.sizeAndKey, s.addr = uint64(length)|uint64(key)<<32, addr
+func local(addr uint64, length, lkey uint32) segment {
+	return segment{uint64(length) | uint64(lkey&lkeyMask)<<32, addr}
 }
 
-func (s *segment) setLocal(addr uint64, length, lkey uint32) { s.set(addr, length, lkey&lkeyMask) }
+func listed(s *datapath.Segment) segment { return local(s.Addr, s.Length, s.LKey) }
 
 // recvWQE is one buffer of a receive. Its second word has the request's ID, the length in 16
 // bits, the key, and the two marks below. Only a request's first buffer has the ID.

@@ -28,26 +28,32 @@ func (u Unordered) place(mark uint16, mask uint32) *uint32 {
 	return (*uint32)(unsafe.Add(unsafe.Pointer(u.places), uintptr(uint32(mark)&mask)*unsafe.Sizeof(mask)))
 }
 
-// Holds reports to the poller whether an outstanding request has that mark.
-func (u Unordered) Holds(mark uint16) bool {
-	return Inlined(func() bool {
-		place := *u.place(mark, u.mask)
-		return (place-u.tail)&u.mask < u.Head()-u.tail && u.at(place).mark == mark
-	})
+// Push is [Queue.PushUnmarked] that also gives the mark.
+func (u Unordered) Push(id uint64, length uint32, r Request) (seq uint32, mark uint16) {
+	seq = u.head
+	to := u.at(seq)
+	to.id, to.length, to.request, mark = id, length, uint16(r), to.mark
+	StoreRelease(&u.head, seq+1)
+	Posting()
+	return seq, mark
 }
 
-// End retires the request with a mark that it Holds.
-func (u Unordered) End(mark uint16) Slot {
-	return Inlined(func() Slot {
-		records, tail := u.Records, u.tail
-		place := *u.place(mark, records.mask)
-		ended, oldest := records.at(place), records.at(tail)
-		slot := ended.slot()
-		*u.place(oldest.mark, records.mask) = place
-		*u.place(mark, records.mask) = tail
-		*ended = *oldest
+// End shows the poller the outstanding request with that mark, if there is one, and then retires it.
+func (u Unordered) End(mark uint16, found func(Slot)) bool {
+	return Inlined(func() bool {
+		q := u.Queue
+		entry := u.place(mark, q.mask)
+		place, tail := *entry, q.tail
+		ended := q.at(place)
+		if (place-tail)&q.mask >= LoadAcquire(&q.head)-tail || ended.mark != mark {
+			return false
+		}
+		found(ended.slot())
+		oldest := q.at(tail)
+		*entry, *u.place(oldest.mark, q.mask) = tail, place
+		*(*[2]uint64)(unsafe.Pointer(ended)) = *(*[2]uint64)(unsafe.Pointer(oldest))
 		oldest.mark = mark
-		StoreRelease(&u.tail, tail+1)
-		return slot
+		StoreRelease(&q.tail, tail+1)
+		return true
 	})
 }

@@ -125,9 +125,7 @@ func (cq *completionQueue) translate(wc *datapath.WC, raw *cgo.WC) (bool, error)
 		if queue == idRecv {
 			q, order = qp.recvs, qp.order.recvs
 		}
-		if known = order.Holds(uint16(seq)); known {
-			slot = order.End(uint16(seq))
-		} else if qp.order.Stopped.Load() {
+		if known = order.End(uint16(seq), func(s datapath.Slot) { slot = s }); !known && qp.order.Stopped.Load() {
 			return false, nil
 		}
 	default:

@@ -99,31 +99,63 @@ func newEFALoops(a *api) (_ loops, err error) {
 
 func (l efaLoops) send(id, end uint64, batch int) uint64 {
 	qp, w := l.queues[0], l.work
-	switch {
-	case batch == 1 && (w.request == reqSend || w.request == reqDatagram):
+	if batch == 1 {
+		return w.singlesEFA(qp, id, end)
+	}
+	for ; id < end; id += batchSize {
+		if n, err := qp.Batch(func(b ibv.Batch) error { return w.fillEFA(b, id, id+batchSize) }); n != batchSize || err != nil {
+			return failed
+		}
+	}
+	return 0
+}
+
+func (w *work) singlesEFA(qp *ibv.QP, id, end uint64) uint64 {
+	switch w.request {
+	case reqSend, reqDatagram:
 		for ; id < end; id++ {
 			if qp.SendTo(id, w.local[id%slots], w.dest, 0) != nil {
 				return failed
 			}
 		}
-	case batch == 1 && w.request == reqInline:
+	case reqInline:
 		for ; id < end; id++ {
 			if qp.SendTo(id, w.local[id%slots], w.dest, ibv.SendInline) != nil {
 				return failed
 			}
 		}
-	case batch == 1 && w.request != reqGather:
-		op := [...]ibv.Op{reqSendImm: ibv.OpSendImm, reqWrite: ibv.OpWrite, reqWriteImm: ibv.OpWriteImm, reqRead: ibv.OpRead}[w.request]
+	case reqSendImm:
 		for ; id < end; id++ {
-			if _, err := qp.PostSend([]ibv.SendWR{{ID: id, Op: op, Imm: uint32(id), Buf: w.local[id%slots], Remote: w.remote[id%slots], Dest: w.dest}}); err != nil {
+			if qp.To(w.dest).SendImm(id, w.local[id%slots], uint32(id), 0) != nil {
 				return failed
 			}
 		}
-	}
-	for ; id < end; id += uint64(batch) {
-		if n, err := qp.Batch(func(b ibv.Batch) error { return w.fillEFA(b, id, id+uint64(batch)) }); n != batch || err != nil {
-			return failed
+	case reqWrite:
+		for ; id < end; id++ {
+			if qp.To(w.dest).Write(id, w.local[id%slots], w.remote[id%slots], 0) != nil {
+				return failed
+			}
 		}
+	case reqWriteImm:
+		for ; id < end; id++ {
+			if qp.To(w.dest).WriteImm(id, w.local[id%slots], w.remote[id%slots], uint32(id), 0) != nil {
+				return failed
+			}
+		}
+	case reqRead:
+		for ; id < end; id++ {
+			if qp.To(w.dest).Read(id, w.local[id%slots], w.remote[id%slots], 0) != nil {
+				return failed
+			}
+		}
+	case reqGather:
+		for ; id < end; id++ {
+			if qp.To(w.dest).SendGather(id, []ibv.Buffer{w.local[id%slots], w.local[id%slots+1]}, 0) != nil {
+				return failed
+			}
+		}
+	default:
+		return failed
 	}
 	return 0
 }

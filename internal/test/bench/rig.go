@@ -145,7 +145,12 @@ func (r *rig) makeLoops(extended bool) (loops, error) {
 }
 
 // entries is the size of the CQ, with the one to spare that a view needs.
-func (r *rig) entries() int { return r.sets()*r.completions + 1 }
+func (r *rig) entries() int {
+	if r.efa && r.view { // efadv's view needs entries to spare
+		return 2*r.depth() + batchSize
+	}
+	return r.sets()*r.completions + 1
+}
 
 func (r *rig) connectedQP(cfg ibv.QPConfig) (*ibv.QP, error) {
 	create := r.pd.CreateQP

@@ -20,6 +20,7 @@ var hot = map[string]map[string]string{
 	"internal/test/inlining": {
 		"Post": "wait rouse postOne postPlain postGather postDatagram refused fail admitOne",
 		"Add":  "postOne postPlain postGather postDatagram refused",
+		"Aim":  "wait rouse postOne postPlain postGather refused turnAwayDest badDest endBatch",
 		"Poll": "pollLocked failPoll rouse",
 	},
 	"ibv": {
@@ -38,8 +39,8 @@ var hot = map[string]map[string]string{
 		"(*recvBatch).RecvList": "reserve",
 	},
 	"efadv": {
-		"(*queuePair).SendTo":          "sendAny CopyToRing",
-		"(*queuePair).RDMA":            "rdmaAny CopyToRing",
+		"(*queuePair).SendTo":          "Check CopyToRing",
+		"(*queuePair).RDMA":            "rdmaListed CopyToRing",
 		"(*completionQueue).successes": "",
 		"(*queuePair).Recv":            "putList Doorbell32",
 		"(*queuePair).RecvList":        "",
