@@ -9,21 +9,21 @@ import (
 )
 
 // sendQueue is the posting side of a QP's send queue. All is under the Queue's lock.
+// What a lone request reads lies together, from longest to the start of the Queue.
 type sendQueue struct {
-	ring  datapath.Sender
-	epoch datapath.Epoch // advances when a Batch fails or ends
-	// The quick checks take a payload of up to so many bytes: by operation, for a
-	// datagram, and inline. They leave all to checkSend where that is 0.
-	// toHandle and toNumber are the longest sends to a Dest with an AH, and without.
-	toHandle, toNumber, maxInline uint64
-	longest                       [datapath.Ops]uint64
-	kinds                         [datapath.Ops]requestKind
+	kinds [datapath.Ops]requestKind
 	// addressed says that each request has the Queue's Dest, and byHandle that this has an AH.
 	addressed, byHandle bool
 	// leastNum is the lowest Dest.QPN that the quick check of a send takes, and leastDest the lowest
 	// that the Queue's Dest may have. handles is the tag of the domain that its AH must be in.
 	leastNum, leastDest uint32
 	handles             uint64
+	epoch               datapath.Epoch // advances when a Batch fails or ends
+	// The quick checks take a payload of up to so many bytes: to a Dest with an AH and without,
+	// inline, and by operation. They leave all to checkSend where that is 0.
+	toHandle, toNumber, maxInline uint64
+	longest                       [OpLocalInv]uint64
+	ring                          datapath.Sender
 	datapath.Queue
 
 	failure error // of the open Batch
@@ -174,14 +174,14 @@ func (qp *QP) postOne(mode datapath.Request, given *SendWR) (err error) {
 	kind, r := q.kinds[op], request(op, wr.Flags)|mode
 
 	// A list of buffers is common enough for quick checks of its own.
-	admits, longest, length := q.Admits(), q.longest[op], uint64(0)
+	admits, longest, length := q.Admits(), uint64(0), uint64(0)
 	switch {
+	case kind == kindSend:
+		longest = q.longest[op]
 	case kind == kindRDMA:
-		longest = min(longest, wr.Remote.Len)
+		longest = min(q.longest[op], wr.Remote.Len)
 	case kind == kindDatagram && wr.Dest.AH != nil && wr.Dest.AH.inside.In(admits) && wr.Dest.QPN <= maxPSN:
 		longest = q.toHandle
-	case kind != kindSend:
-		longest = 0
 	}
 	if len(wr.More) != 0 && wr.Flags&^plainFlags == 0 && op == wr.Op {
 		length = q.Stage(admits, wr.Buf.inside(), insides(wr.More))

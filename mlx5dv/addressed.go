@@ -22,10 +22,10 @@ func (qp xrcQP) start(srq uint32) unsafe.Pointer {
 }
 
 func (qp xrcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
-	return qp.SendTo(id, b, r, nil, qp.sends.Dest.Num, 0)
+	return qp.SendTo(id, b, r, nil, qp.sq.requests.Dest.Num, 0)
 }
 
 func (qp xrcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, _ *datapath.Address, srq, _ uint32) error {
@@ -34,20 +34,20 @@ func (qp xrcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, _ *data
 }
 
 func (qp xrcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
-	wqe := qp.start(qp.sends.Dest.Num)
+	wqe := qp.start(qp.sq.requests.Dest.Num)
 	(*block)(wqe)[2] = remoteWords(remote, rkey)
 	qp.finish(wqe, 3, id, b, r)
 	return nil
 }
 
 func (qp xrcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
-	wqe := qp.start(qp.sends.Dest.Num)
+	wqe := qp.start(qp.sq.requests.Dest.Num)
 	(*block)(wqe)[2] = remoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(wqe, 3*segmentSize)).set(r, compare, operand)
 	qp.finish(wqe, 4, id, b, r.Without())
@@ -70,10 +70,10 @@ func (qp dcQP) start(to *datapath.Address, dct uint32) unsafe.Pointer {
 }
 
 func (qp dcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
-	return qp.SendTo(id, b, r, qp.sends.Dest.Address, qp.sends.Dest.Num, 0)
+	return qp.SendTo(id, b, r, qp.sq.requests.Dest.Address, qp.sq.requests.Dest.Num, 0)
 }
 
 func (qp dcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, dct, _ uint32) error {
@@ -82,21 +82,21 @@ func (qp dcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *data
 }
 
 func (qp dcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
 	*(*words)(qp.sq.block(qp.sq.posted + 1)) = remoteWords(remote, rkey)
-	qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+1, id, b, r)
+	qp.finish(qp.start(qp.sq.requests.Dest.Address, qp.sq.requests.Dest.Num), segmentsPerBlock+1, id, b, r)
 	return nil
 }
 
 func (qp dcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
-	if !qp.sends.Dest.Set {
+	if !qp.sq.requests.Dest.Set {
 		return datapath.ErrNoDest
 	}
 	second := qp.sq.block(qp.sq.posted + 1)
 	*(*words)(second) = remoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(second, segmentSize)).set(r, compare, operand)
-	qp.finish(qp.start(qp.sends.Dest.Address, qp.sends.Dest.Num), segmentsPerBlock+2, id, b, r.Without())
+	qp.finish(qp.start(qp.sq.requests.Dest.Address, qp.sq.requests.Dest.Num), segmentsPerBlock+2, id, b, r.Without())
 	return nil
 }

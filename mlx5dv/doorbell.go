@@ -72,7 +72,7 @@ func inlinedInner(body func()) { body() }
 func (qp *queuePair) RingSend() error {
 	if qp.sq.posted != qp.sq.doorbell.announced {
 		// A mark has the 16 bits of a counter, which is enough for the largest ring.
-		counter := qp.sends.Mark(qp.sends.Head() - 1)
+		counter := qp.sq.requests.Mark(qp.sq.requests.Head() - 1)
 		wqe := qp.sq.block(uint32(counter))
 		qp.ring(wqe, counter, uint32((*controlSegment)(wqe).segments()))
 	}

@@ -78,7 +78,7 @@ func newQueuePair(cfg ringdriver.QPConfig, num uint32, dv libmlx5.QP) *queuePair
 		owner: cfg.Blank.QP, sends: cfg.Sends, recvs: cfg.Recvs,
 		sendCQ: cfg.SendCQ.(*completionQueue), recvCQ: cfg.RecvCQ.(*completionQueue),
 		num: num, sourced: cfg.Transport == datapath.UD, keys: cfg.Options.KeyEntries != 0,
-		rq: newRecvRing(dv), sq: newSendRing(dv, num),
+		rq: newRecvRing(dv), sq: newSendRing(dv, num, cfg.Sends),
 	}
 	qp.srq, _ = cfg.SRQ.(*sharedQueue)
 	return qp

@@ -13,10 +13,11 @@ import (
 // sendRing is a QP's send queue. Places in it are counts that never wrap at the
 // ring's end: of blocks, or of segments. A request's mark is its WQE's counter.
 type sendRing struct {
-	first, last unsafe.Pointer // blocks
-	mask        uint32         // of blocks
-	posted      uint32         // blocks
-	head        uint64         // the QP's bits of controlWords.head
+	requests    *datapath.Queue // the QP's sends, again, so that a post needs no other cache line
+	first, last unsafe.Pointer  // blocks
+	mask        uint32          // of blocks
+	posted      uint32          // blocks
+	head        uint64          // the QP's bits of controlWords.head
 	// extra is what the next WQE needs beyond its request, and is nearly always 0.
 	extra    extras
 	doorbell sendDoorbell
@@ -33,9 +34,9 @@ const (
 	extraStreamShift = 16
 )
 
-func newSendRing(dv libmlx5.QP, num uint32) sendRing {
+func newSendRing(dv libmlx5.QP, num uint32, requests *datapath.Queue) sendRing {
 	s := sendRing{
-		first: dv.Send.Ring, mask: dv.Send.Count - 1, head: headQP(num),
+		requests: requests, first: dv.Send.Ring, mask: dv.Send.Count - 1, head: headQP(num),
 		doorbell: sendDoorbell{record: &dv.Records[recordSend], register: dv.Register, half: uintptr(dv.BlueFlame)},
 	}
 	if s.last = s.block(s.mask); dv.Signed {
@@ -126,7 +127,7 @@ func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.
 		(*block)(last)[n%segmentsPerBlock] = dataWords(b)
 		*(*controlWords)(wqe) = s.control(at, n+1, r)
 		s.posted = at + blocksFor(n+1)
-		if qp.sends.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
+		if qp.sq.requests.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
 			qp.ring(wqe, uint16(at), n+1)
 		}
 	})
@@ -145,7 +146,7 @@ func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request,
 	s := &qp.sq
 	switch {
 	case r&datapath.Listed != 0:
-		list := qp.sends.List()
+		list := qp.sq.requests.List()
 		for i := range list {
 			*(*words)(s.segment(n)) = listedWords(&list[i])
 			n++
@@ -169,7 +170,7 @@ func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request,
 		}
 	}
 	s.posted = at + blocksFor(n)
-	if qp.sends.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
+	if qp.sq.requests.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
 		qp.ring(wqe, uint16(at), n)
 	}
 }

@@ -81,7 +81,7 @@ func (qp *queuePair) configure(id uint64, r datapath.Request, k *Key, l *Layout,
 	}
 	at := uint16(s.posted)
 	s.sealKeyWQE(wqe, opUMR, n, commands.tail[r.Command()]|uint64(k.region.LKey))
-	qp.sends.Push(id, 0, r, at)
+	qp.sq.requests.Push(id, 0, r, at)
 	qp.ring(wqe, at, n)
 }
 
@@ -100,7 +100,7 @@ func (qp *queuePair) finishSigned(id uint64, r datapath.Request, k *Key, l *Layo
 	}
 	at := uint16(s.posted)
 	wqe := s.setPSV(psv.Index, last, tail)
-	qp.sends.Push(id, 0, r, at)
+	qp.sq.requests.Push(id, 0, r, at)
 	qp.ring(wqe, at, psvSegments)
 }
 

@@ -56,10 +56,10 @@ type Queue struct {
 	head   uint32 // written by the poster
 	limit  uint32 // the poster's copy of tail, plus depth
 	admits atomic.Uint64
-	domain uint64
 	depth  uint32
-	listed int
 	lock   Lock
+	domain uint64
+	listed int
 	list   []Segment
 
 	// Dest is under the posters' lock.
