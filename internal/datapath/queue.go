@@ -201,28 +201,34 @@ func (q *Queue) Oldest(mark uint16) bool { return q.tail != q.Head() && q.at(q.t
 // It takes one step where they rise by exactly one, and otherwise bisects.
 func (q *Queue) Marked(mark, wrap uint16) uint32 {
 	return Inlined(func() uint32 {
-		low, count := q.tail, q.Head()-q.tail
-		if count == 0 {
-			return low - 1
-		}
-		base := q.at(low).mark
-		distance := (mark - base) & wrap
-		count = min(count, uint32(distance)+1)
-		if q.at(low+count-1).mark == mark {
-			return low + count - 1
-		}
-		for count > 1 {
-			half := count / 2
-			if (q.at(low+half).mark-base)&wrap <= distance {
-				low += half
+		if count := q.Head() - q.tail; count != 0 {
+			if seq := q.tail + min(count-1, uint32((mark-q.at(q.tail).mark)&wrap)); q.at(seq).mark == mark {
+				return seq
 			}
-			count -= half
 		}
-		if q.at(low).mark != mark {
-			return q.tail - 1
-		}
-		return low
+		return q.bisect(mark, wrap)
 	})
+}
+
+//go:noinline
+func (q *Queue) bisect(mark, wrap uint16) uint32 {
+	low, count := q.tail, q.Head()-q.tail
+	if count == 0 {
+		return low - 1
+	}
+	base := q.at(low).mark
+	distance := (mark - base) & wrap
+	for count = min(count, uint32(distance)+1); count > 1; {
+		half := count / 2
+		if (q.at(low+half).mark-base)&wrap <= distance {
+			low += half
+		}
+		count -= half
+	}
+	if q.at(low).mark != mark {
+		return q.tail - 1
+	}
+	return low
 }
 
 // Peek shows the poller an outstanding request.
