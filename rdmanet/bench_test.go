@@ -44,22 +44,26 @@ func stream(b *testing.B, from, to *Conn) {
 	out, in, read := make([]byte, benchWrite), make([]byte, benchWrite), make(chan error, 1)
 	b.SetBytes(benchWrite)
 	b.ReportAllocs()
-	b.ResetTimer()
-	go func() {
-		var err error
-		for i := 0; i < b.N && err == nil; i++ {
-			_, err = io.ReadFull(to, in)
+	// The first writes grow the rings. perftest, too, registers its memory before it starts the clock.
+	const early = 256
+	for _, count := range []int{early, b.N} {
+		b.ResetTimer()
+		go func() {
+			var err error
+			for i := 0; i < count && err == nil; i++ {
+				_, err = io.ReadFull(to, in)
+			}
+			read <- err
+		}()
+		for range count {
+			if _, err := from.Write(out); err != nil {
+				b.Fatal(err)
+			}
 		}
-		read <- err
-	}()
-	for range b.N {
-		if _, err := from.Write(out); err != nil {
-			b.Fatal(err)
-		}
+		require.NoError(b, <-read)
 	}
-	require.NoError(b, <-read)
 	b.StopTimer()
-	b.ReportMetric(float64(from.Stats().FramesSent+to.Stats().FramesSent)/float64(b.N), "frames/op")
+	b.ReportMetric(float64(from.Stats().FramesSent+to.Stats().FramesSent)/float64(early+b.N), "frames/op")
 	b.ReportMetric(float64(to.Stats().ReadBuffer>>10), "ring-KiB")
 }
 
