@@ -10,6 +10,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	// With these, go test does not reuse a result from before a driver changed.
+	_ "github.com/goibv/goibv/bnxtdv"
+	_ "github.com/goibv/goibv/efadv"
+	_ "github.com/goibv/goibv/mlx5dv"
+	_ "github.com/goibv/goibv/mthcadv"
 )
 
 const module = "github.com/goibv/goibv/"
@@ -60,8 +66,8 @@ var hot = map[string]map[string]string{
 		"(*queuePair).RecvList":   "",
 		"(*sharedQueue).Recv":     "fill",
 		"(*sharedQueue).RecvList": "",
-		"(*completionQueue).Poll": "pollAny rouse letGo",
-		"(*View).each":            "wait rouse step release leave deferwrap1 Complete",
+		"(*completionQueue).Poll": "pollAny bisect rouse letGo",
+		"(*View).each":            "wait rouse bisect step release leave deferwrap1 Complete",
 	},
 }
 
