@@ -30,6 +30,7 @@ func (d *device) CreateSRQ(cfg datapath.SRQConfig) (datapath.SRQ, error) {
 		return nil, err
 	}
 	var response srqResponse
+	cfg.FirstLimit = 1 // it arms nothing, but older kernels enable the event only with one
 	s.SRQ, _, err = d.NewSRQ(cfg, shape.entries-1, uverbs.DriverData{
 		In:  uverbs.Bytes(&srqRequest{Ring: uverbs.Address(q.mem), Handle: uint64(cfg.Tag)}),
 		Out: uverbs.Bytes(&response),

@@ -242,6 +242,8 @@ type SRQConfig struct {
 	PD            unsafe.Pointer // struct ibv_pd, or *cgo.PD
 	Depth, MaxSGE int
 	InlineRecv    bool // as in QPConfig, and the same for all of its QPs
+	// FirstLimit is the srq_limit to create it with. Only a driver sets it.
+	FirstLimit uint32
 	// XRCD and CQ are set for an XRC SRQ, which only an [SRQPoller] is given.
 	XRCD *cgo.XRCD
 	CQ   *cgo.CQ

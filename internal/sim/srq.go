@@ -13,6 +13,9 @@ type SRQ struct {
 	MaxWR, MaxSGE uint32
 	// Limit is 0 unless the limit event is armed.
 	Limit uint32
+	// FirstLimit is the one that it was created with. A Silent SRQ raises no limit event.
+	FirstLimit uint32
+	Silent     bool
 	// XRCD and CQ are set for XRC.
 	XRCD  *XRCD
 	CQ    *CQ
@@ -73,7 +76,7 @@ func (srq *SRQ) fetch(wr *RecvWR) bool {
 	if !srq.Codec.FetchRecv(wr) {
 		return false
 	}
-	if srq.Limit > 0 && srq.Codec.Posted() < int(srq.Limit) {
+	if srq.Limit > 0 && !srq.Silent && srq.Codec.Posted() < int(srq.Limit) {
 		srq.Limit = 0
 		srq.Raise(EventSRQLimit)
 	}

@@ -13,7 +13,7 @@ type SRQ struct{ Object }
 func (d *Device) NewSRQ(cfg datapath.SRQConfig, depth uint32, data uverbs.DriverData) (SRQ, uverbs.SRQAttr, error) {
 	id, granted, err := d.Commands.CreateSRQ(uverbs.SRQConfig{
 		PD:         pdHandle(cfg.PD),
-		Attr:       uverbs.SRQAttr{MaxWR: depth, MaxSGE: uint32(cfg.MaxSGE)},
+		Attr:       uverbs.SRQAttr{MaxWR: depth, MaxSGE: uint32(cfg.MaxSGE), Limit: cfg.FirstLimit},
 		UserHandle: uint64(cfg.Tag),
 		Events:     d.events,
 	}, data)

@@ -32,6 +32,8 @@ type Faults struct {
 	// LateDoorbells says that the doorbell page is mapped with the first PD, so that
 	// arming a CQ before then follows a null pointer.
 	LateDoorbells bool
+	// FirstLimit says that an SRQ has limit events only if it was created with a limit, which arms none.
+	FirstLimit bool
 	// NoLatePosts says that a QP that has stopped refuses requests with EINVAL, and does not flush them.
 	NoLatePosts bool
 	// PollLock, if set, must be held to poll a CQ of a QP that has two. At a
@@ -90,7 +92,7 @@ var FaultsOf = func(vendor uint32) Faults {
 // Broadcom's own stack has other versions than Linux's, and brings its own provider.
 func FaultsAt(vendor uint32, abi string) Faults {
 	if vendor == broadcom && abi != "" && abi != "1" {
-		return Faults{Sizes: true, PadRecv: true, LateDoorbells: true} // which do no harm where they are not needed
+		return Faults{Sizes: true, PadRecv: true, LateDoorbells: true, FirstLimit: true} // which do no harm where they are not needed
 	}
 	return FaultsOf(vendor)
 }
@@ -125,6 +127,7 @@ func bnxtFaults(release int) Faults {
 		PollLock: pollLock,
 
 		LateDoorbells: true,
+		FirstLimit:    true, // it is the kernel's, and was mended in 2025
 		NoLatePosts:   release < 47,
 	}
 }

@@ -187,7 +187,7 @@ type SRQ struct {
 
 // CreateSRQ is ibv_create_srq.
 func CreateSRQ(cfg datapath.SRQConfig) (SRQ, error) {
-	attr := cgo.SRQAttr{MaxWR: uint32(cfg.Depth), MaxSGE: uint32(cfg.MaxSGE)}
+	attr := cgo.SRQAttr{MaxWR: uint32(cfg.Depth), MaxSGE: uint32(cfg.MaxSGE), Limit: cfg.FirstLimit}
 	if cfg.XRCD == nil {
 		srq, err := (*cgo.PD)(cfg.PD).CreateSRQ(uint64(cfg.Tag), &attr)
 		return SRQ{Verbs: srq}, err

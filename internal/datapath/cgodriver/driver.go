@@ -208,6 +208,9 @@ func (d *device[W]) CreateSRQ(cfg datapath.SRQConfig) (datapath.SRQ, error) {
 	if d.faults.SRQ != nil {
 		return nil, d.faults.SRQ
 	}
+	if d.faults.FirstLimit {
+		cfg.FirstLimit = 1
+	}
 	verbs, err := providerqueue.CreateSRQ(cfg)
 	if err != nil {
 		return nil, err

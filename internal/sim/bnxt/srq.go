@@ -24,6 +24,7 @@ func (x *context) CreateSRQ(engine *sim.SRQ, call *sim.Call) (_ sim.SRQCodec, er
 		return nil, unix.EFAULT
 	}
 	s := &srq{SRQ: engine, rq: workRing{x: x, unitSlots: staticSlots, most: staticSlots}}
+	s.Silent = s.FirstLimit == 0 // as with a kernel that lacks the fix of 2025
 	s.rq.producer.size = x.entries(s.MaxWR, 1, limit)
 	size := s.rq.producer.size * staticSlots * slotSize
 	if s.rq.base, err = x.pin(addr, size, size); err != nil {

@@ -13,9 +13,9 @@ import (
 	"github.com/goibv/goibv/internal/sim"
 )
 
-// createXSRQ ignores the limit, which only MODIFY_SRQ arms.
+// createXSRQ only notes the limit, which MODIFY_SRQ arms.
 func createXSRQ(f file, in *C.struct_ib_uverbs_create_xsrq, out *C.struct_ib_uverbs_create_srq_resp, call *sim.Call) error {
-	srq := &sim.SRQ{MaxWR: uint32(in.max_wr), MaxSGE: uint32(in.max_sge)}
+	srq := &sim.SRQ{MaxWR: uint32(in.max_wr), MaxSGE: uint32(in.max_sge), FirstLimit: uint32(in.srq_limit)}
 	var errs [4]error
 	srq.PD, errs[0] = sim.Lookup[*sim.PD](f.Context, uint32(in.pd_handle))
 	srq.Source, errs[1] = f.source(in.user_handle, call, C.UVERBS_ATTR_CREATE_SRQ_EVENT_FD)
@@ -38,7 +38,7 @@ func createXSRQ(f file, in *C.struct_ib_uverbs_create_xsrq, out *C.struct_ib_uve
 }
 
 func createSRQ(f file, in *C.struct_ib_uverbs_create_srq, out *C.struct_ib_uverbs_create_srq_resp, call *sim.Call) error {
-	return createXSRQ(f, &C.struct_ib_uverbs_create_xsrq{user_handle: in.user_handle, pd_handle: in.pd_handle, max_wr: in.max_wr, max_sge: in.max_sge}, out, call)
+	return createXSRQ(f, &C.struct_ib_uverbs_create_xsrq{user_handle: in.user_handle, pd_handle: in.pd_handle, max_wr: in.max_wr, max_sge: in.max_sge, srq_limit: in.srq_limit}, out, call)
 }
 
 func createSRQMethod(f file, a attributes, call *sim.Call) error {
@@ -46,7 +46,7 @@ func createSRQMethod(f file, a attributes, call *sim.Call) error {
 	if err := createXSRQ(f, &C.struct_ib_uverbs_create_xsrq{
 		user_handle: C.__u64(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_USER_HANDLE)), pd_handle: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_PD_HANDLE)),
 		max_wr: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_MAX_WR)), max_sge: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_MAX_SGE)),
-		srq_type:    C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_TYPE)),
+		srq_type: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_TYPE)), srq_limit: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_LIMIT)),
 		xrcd_handle: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_XRCD_HANDLE)), cq_handle: C.__u32(a.Uint(C.UVERBS_ATTR_CREATE_SRQ_CQ_HANDLE)),
 	}, &out, call); err != nil {
 		return err
