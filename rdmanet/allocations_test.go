@@ -18,8 +18,9 @@ func TestNetworkNoAllocations(t *testing.T) {
 		go func() { _, _ = io.Copy(b, b) }()
 		buf := make([]byte, 20_000)
 		var failed error
-		// A run parks, wraps both rings, and sends grants of its own.
-		allocs := testing.AllocsPerRun(5, func() {
+		// A run parks, wraps both rings, and sends grants of its own. The count is of the whole
+		// process, so it takes many runs to round away what the runtime allocates once.
+		allocs := testing.AllocsPerRun(25, func() {
 			for _, size := range [...]int{1, 100, len(buf), len(buf), len(buf), len(buf)} {
 				deadlineErr := a.SetDeadline(time.Now().Add(patience))
 				_, writeErr := a.Write(buf[:size])
