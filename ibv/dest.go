@@ -96,8 +96,10 @@ func (q *sendQueue) takes(dest Dest) bool {
 }
 
 // aim makes dest the queue's.
-func (q *sendQueue) aim(dest Dest) {
-	q.Dest.Address, q.Dest.Num, q.Dest.QKey, q.Dest.Set = (*datapath.Address)(unsafe.Pointer(dest.AH)), dest.QPN, dest.QKey, true
+func (q *sendQueue) aim(dest Dest) { q.Dest = dest.inside() }
+
+func (d Dest) inside() datapath.Dest {
+	return datapath.Dest{Address: (*datapath.Address)(unsafe.Pointer(d.AH)), Num: d.QPN, QKey: d.QKey, Set: true}
 }
 
 // badDest says why the QP's requests cannot go to dest.

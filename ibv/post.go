@@ -18,6 +18,7 @@ type sendQueue struct {
 	// that the Queue's Dest may have. handles is the tag of the domain that its AH must be in.
 	leastNum, leastDest uint32
 	handles             uint64
+	blocks              *datapath.BlockRing
 	epoch               datapath.Epoch // advances when a Batch fails or ends
 	// The quick checks take a payload of up to so many bytes: to a Dest with an AH and without,
 	// inline, and by operation. They leave all to checkSend where that is 0.

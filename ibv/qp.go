@@ -147,6 +147,10 @@ func (qp *QP) makeRings(port PortAttr, existing uint32) (err error) {
 		return qp.refusedSizes(err)
 	}
 	qp.sq.ring, qp.rq.ring = qp.ring, qp.ring
+	qp.sq.blocks = &datapath.NoBlocks
+	if sender, ok := qp.ring.(datapath.BlockSender); ok {
+		qp.sq.blocks = sender.Blocks()
+	}
 	qp.lend()
 	return nil
 }

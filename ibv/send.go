@@ -113,6 +113,11 @@ func (q *sendQueue) hasRoom(via entry) bool {
 	return q.SawRoom()
 }
 
+// writesItself reports whether a request of one buffer goes to the ring with no call to the driver.
+func (q *sendQueue) writesItself(via entry, flags SendFlags) bool {
+	return via == viaBatch && flags&SendInline == 0 && q.blocks.Extra == 0
+}
+
 // Each function below is one kind of request, for a QP, a Batch and PostSend. mode is
 // 0 or Batched. What fails the quick checks goes on as a SendWR, to be posted or refused.
 //
@@ -128,6 +133,9 @@ func (b Batch) send(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 		switch {
 		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), !q.hasRoom(via):
 			return b.qp.postPlain(mode, op, flags, id, buf, imm)
+		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
+			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, datapath.Dest{})
+			return nil
 		}
 		if err = q.ring.Send(id, in, mode|request(op, flags).With(imm)); err != nil {
 			err = b.qp.refused(mode, err)
@@ -167,8 +175,11 @@ func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Bu
 			}
 		}
 		switch {
-		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN-q.leastNum >= maxPSN, !q.hasRoom(via):
+		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN > maxPSN, to.QPN < q.leastNum, !q.hasRoom(via):
 			goto slow
+		case q.writesItself(via, flags):
+			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, to.inside())
+			return nil
 		}
 		if err = q.ring.SendTo(id, in, mode|request(op, flags).With(imm), (*datapath.Address)(unsafe.Pointer(to.AH)), to.QPN, to.QKey); err != nil {
 			err = b.qp.refused(mode, err)
@@ -188,6 +199,9 @@ func (b Batch) rdma(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 		switch {
 		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), in.Len() > remote.Len, !q.hasRoom(via):
 			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf, Remote: remote})
+		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
+			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), remote.Addr, remote.Key, datapath.Dest{})
+			return nil
 		}
 		if err = q.ring.RDMA(id, in, mode|request(op, flags).With(imm), remote.Addr, remote.Key); err != nil {
 			err = b.qp.refused(mode, err)

@@ -4,7 +4,6 @@ import (
 	"unsafe"
 
 	"github.com/goibv/goibv/internal/datapath"
-	"github.com/goibv/goibv/internal/sys/be"
 )
 
 // XRC and DC have RC's requests, with the queue's Dest after the control segment.
@@ -14,10 +13,10 @@ type (
 	dcQP  struct{ *queuePair }
 )
 
-// start writes the SRQ's number into the next WQE, and gives that.
+// start writes the destination into the next WQE, and gives that.
 func (qp xrcQP) start(srq uint32) unsafe.Pointer {
-	wqe := qp.sq.block(qp.sq.posted)
-	(*xrcSegment)(unsafe.Add(wqe, segmentSize)).srq = be.Of32(srq)
+	wqe := qp.sq.Block(qp.sq.Posted)
+	(*block)(wqe).PutNumber(srq)
 	return wqe
 }
 
@@ -29,8 +28,7 @@ func (qp xrcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
 }
 
 func (qp xrcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, _ *datapath.Address, srq, _ uint32) error {
-	qp.finish(qp.start(srq), 2, id, b, r)
-	return nil
+	return qp.finish(qp.start(srq), 2, id, b, r, 0)
 }
 
 func (qp xrcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
@@ -38,9 +36,8 @@ func (qp xrcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote ui
 		return datapath.ErrNoDest
 	}
 	wqe := qp.start(qp.sq.requests.Dest.Num)
-	(*block)(wqe)[2] = remoteWords(remote, rkey)
-	qp.finish(wqe, 3, id, b, r)
-	return nil
+	(*block)(wqe)[2] = datapath.RemoteWords(remote, rkey)
+	return qp.finish(wqe, 3, id, b, r, 0)
 }
 
 func (qp xrcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
@@ -48,25 +45,15 @@ func (qp xrcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote,
 		return datapath.ErrNoDest
 	}
 	wqe := qp.start(qp.sq.requests.Dest.Num)
-	(*block)(wqe)[2] = remoteWords(remote, r.Value())
+	(*block)(wqe)[2] = datapath.RemoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(wqe, 3*segmentSize)).set(r, compare, operand)
-	qp.finish(wqe, 4, id, b, r.Without())
-	return nil
+	return qp.finish(wqe, 4, id, b, r.Without(), 0)
 }
 
-// start fills the first block of the next WQE with the target's address, and gives that.
-func (qp dcQP) start(to *datapath.Address, dct uint32) unsafe.Pointer {
-	return datapath.Inlined(func() unsafe.Pointer {
-		s := &qp.sq
-		if to.Stream != 0 {
-			s.extra |= extras(to.Stream) << extraStreamShift
-		}
-		wqe := s.block(s.posted)
-		v, from := (*vectorWords)(unsafe.Add(wqe, segmentSize)), vectorOf(to)
-		v.key, v.route = be.Of64(to.AccessKey), from.aim(dct)
-		v.rest = from.rest
-		return wqe
-	})
+func (qp dcQP) start(to *datapath.Vector, dct uint32) unsafe.Pointer {
+	wqe := qp.sq.Block(qp.sq.Posted)
+	(*block)(wqe).PutVector(to, to.Key, dct)
+	return wqe
 }
 
 func (qp dcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
@@ -77,26 +64,26 @@ func (qp dcQP) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
 }
 
 func (qp dcQP) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, dct, _ uint32) error {
-	qp.finish(qp.start(to, dct), segmentsPerBlock, id, b, r)
-	return nil
+	return qp.finish(qp.start(to.Vector(), dct), segmentsPerBlock, id, b, r, to.Vector().Stream)
 }
 
 func (qp dcQP) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
-	if !qp.sq.requests.Dest.Set {
+	dest := &qp.sq.requests.Dest
+	if !dest.Set {
 		return datapath.ErrNoDest
 	}
-	*(*words)(qp.sq.block(qp.sq.posted + 1)) = remoteWords(remote, rkey)
-	qp.finish(qp.start(qp.sq.requests.Dest.Address, qp.sq.requests.Dest.Num), segmentsPerBlock+1, id, b, r)
-	return nil
+	to := dest.Address
+	*(*words)(qp.sq.Block(qp.sq.Posted + 1)) = datapath.RemoteWords(remote, rkey)
+	return qp.finish(qp.start(to.Vector(), dest.Num), segmentsPerBlock+1, id, b, r, to.Vector().Stream)
 }
 
 func (qp dcQP) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
-	if !qp.sq.requests.Dest.Set {
+	dest := &qp.sq.requests.Dest
+	if !dest.Set {
 		return datapath.ErrNoDest
 	}
-	second := qp.sq.block(qp.sq.posted + 1)
-	*(*words)(second) = remoteWords(remote, r.Value())
+	to, second := dest.Address, qp.sq.Block(qp.sq.Posted+1)
+	*(*words)(second) = datapath.RemoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(second, segmentSize)).set(r, compare, operand)
-	qp.finish(qp.start(qp.sq.requests.Dest.Address, qp.sq.requests.Dest.Num), segmentsPerBlock+2, id, b, r.Without())
-	return nil
+	return qp.finish(qp.start(to.Vector(), dest.Num), segmentsPerBlock+2, id, b, r.Without(), to.Vector().Stream)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/goibv/goibv/internal/control/providerqueue"
 	"github.com/goibv/goibv/internal/datapath"
 	"github.com/goibv/goibv/internal/datapath/ringdriver"
+	"github.com/goibv/goibv/internal/sys/be"
 	"github.com/goibv/goibv/internal/sys/libmlx5"
 )
 
@@ -81,6 +82,7 @@ func (a DCAddress) Dest(pd *ibv.PD, cfg DestConfig) (dest ibv.Dest, err error) {
 	}
 	inside := ringdriver.AddressOf(dest.AH)
 	dest.QPN, inside.AccessKey, inside.Stream = a.Num, a.AccessKey, cfg.Stream
+	inside.Vector().Key, inside.Vector().Stream = be.Of64(a.AccessKey), tailStream(cfg.Stream)
 	return dest, nil
 }
 

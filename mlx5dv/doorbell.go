@@ -41,7 +41,7 @@ type sendDoorbell struct {
 	register unsafe.Pointer
 	// Doorbells alternate between the register's halves, so that the CPU cannot
 	// merge two of them. offset is 0 or half.
-	offset, half uintptr
+	offset, half uint32
 	// blueFlame is the most segments that may be written through the register.
 	// It is 0 if another QP may ring there too, for two copies would mingle. The
 	// QP then rings without libmlx5's lock, which an 8-byte store does not need.
@@ -57,11 +57,11 @@ func (qp *queuePair) ring(wqe unsafe.Pointer, counter uint16, segments uint32) {
 		s := &qp.sq
 		d := &s.doorbell
 		first, register := d.announced, (*uint64)(unsafe.Add(d.register, d.offset))
-		d.announced, d.offset = s.posted, d.offset^d.half
+		d.announced, d.offset = s.Posted, d.offset^d.half
 		if uint16(first) != counter || segments == 1 || segments > d.blueFlame {
-			mmio.Ring(d.record, workRecord(s.posted), register, *(*uint64)(wqe))
+			mmio.Ring(d.record, workRecord(s.Posted), register, *(*uint64)(wqe))
 		} else {
-			mmio.RingCopy(d.record, workRecord(s.posted), register, wqe, int(blocksFor(segments)), s.first, s.last)
+			mmio.RingCopy(d.record, workRecord(s.Posted), register, wqe, int(blocksFor(segments)), s.First, s.last)
 		}
 	})
 }
@@ -70,10 +70,10 @@ func (qp *queuePair) ring(wqe unsafe.Pointer, counter uint16, segments uint32) {
 func inlinedInner(body func()) { body() }
 
 func (qp *queuePair) RingSend() error {
-	if qp.sq.posted != qp.sq.doorbell.announced {
+	if qp.sq.Posted != qp.sq.doorbell.announced {
 		// A mark has the 16 bits of a counter, which is enough for the largest ring.
 		counter := qp.sq.requests.Mark(qp.sq.requests.Head() - 1)
-		wqe := qp.sq.block(uint32(counter))
+		wqe := qp.sq.Block(uint32(counter))
 		qp.ring(wqe, counter, uint32((*controlSegment)(wqe).segments()))
 	}
 	return nil

@@ -82,8 +82,6 @@ func (*device) Resolve(addr *datapath.Address) (err error) {
 	return err
 }
 
-func vectorOf(addr *datapath.Address) *vectorWords { return (*vectorWords)(unsafe.Pointer(&addr.Data)) }
-
 // destroyed reports whether the adapter has let go of a queue, given the result
 // of destroying it. On a device that was removed it has, and the result is EIO.
 func destroyed(err error) bool { return err == nil || errors.Is(err, syscall.EIO) }

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"github.com/goibv/goibv/ibv"
 	"github.com/goibv/goibv/ibv/cgo"
@@ -43,24 +42,27 @@ type Key struct {
 	region datapath.Region
 	driver *device // nil if the device has no direct path
 
-	// mu comes after the lock of a send queue, and guards the rest.
-	mu     datapath.Lock
-	closed bool
-	// The last configuration was request seq of that queue, on that kind of path.
-	queue     *datapath.Queue
-	seq       uint32
-	direct    bool
+	closed atomic.Bool
+	// The last configuration was request seq of that queue.
+	queue atomic.Pointer[datapath.Queue]
+	seq   uint32
+
+	// mu comes after the lock of a send queue, and guards verbs and the rest.
+	mu        datapath.Lock
 	signature keySignature
 	provider  providerLayout
 }
 
 // keySignature is the state of a key with Signature.
 type keySignature struct {
-	offer offer
-	psvs  [2]libmlx5.PSV // for memory and the wire, on the direct path
+	offer  offer
+	direct bool           // the kind of path that configures it
+	psvs   [2]libmlx5.PSV // for memory and the wire, on the direct path
 	// guards has those of the last layout. told is how many errors it made known to the adapter, plus one.
 	guards [2]Guard
 	told   uint32
+	// checked is the last signature that passed, which seldom changes but for its reference tags.
+	checked signing
 
 	errors atomic.Uint32
 	mu     sync.Mutex
@@ -133,7 +135,7 @@ func (k *Key) build(ctx *cgo.Context, pd *cgo.PD) (err error) {
 
 func (k *Key) destroy() error {
 	k.mu.Lock()
-	k.closed = true
+	k.closed.Store(true)
 	k.region.Domain.Store(0)
 	k.mu.Unlock()
 	if k.driver != nil {
@@ -147,129 +149,6 @@ func (k *Key) destroy() error {
 
 var errNoKey = ringdriver.Invalidf("use key", "the key or the QP is nil or a zero value")
 
-// Configure posts a request that gives the key a layout in place of any that it has
-// (mlx5dv_wr_mkey_configure), and gives the whole range. That starts at address 0, and with
-// signatures counts the bytes on the wire. Its [ibv.Buffer.Remote] is for peers.
-//
-// The QP needs [QPOptions.KeyEntries]. Its later requests may use the range at once; other
-// QPs and peers must wait for the completion, which is an [ibv.OpConfigureKey]. No request
-// may still be using the last layout. flags takes SendUnsignalled and SendFence.
-func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFlags) (ibv.Buffer, error) {
-	if k == nil || k.object == nil || qp == nil {
-		return ibv.Buffer{}, errNoKey
-	}
-	p := datapath.InsideOf(qp)
-	if p.Queue == nil {
-		return ibv.Buffer{}, errNoKey
-	}
-	p.Queue.Enter()
-	k.mu.Lock()
-	length, err := k.configure(p, id, layout, flags)
-	k.mu.Unlock()
-	p.Queue.Leave()
-	if err != nil {
-		return ibv.Buffer{}, err
-	}
-	return ibv.Buffer(datapath.NewBuffer(&k.region, 0, length)), nil
-}
-
-func (k *Key) configure(p *datapath.Poster, id uint64, l *Layout, flags ibv.SendFlags) (uint64, error) {
-	q := p.Queue
-	ring, direct := p.Ring.(*queuePair)
-	switch {
-	case q.Admits() != k.domain, k.closed, l == nil, flags&^(ibv.SendUnsignalled|ibv.SendFence) != 0, p.Options.KeyEntries == 0, l.entries() > p.Options.KeyEntries,
-		!p.Options.Signatures && l.signs(), direct != k.direct && k.queue != nil && k.cfg.Signature, !q.HasRoom():
-		return 0, k.refusal(p, l, flags)
-	}
-	var stored uint64
-	var bad int
-	if direct {
-		stored, bad = ring.sq.writeBuffers(l, k.domain)
-	} else {
-		stored, bad = l.checkBuffers(k.domain)
-	}
-	if bad >= 0 {
-		return 0, k.object.Fail(configureVerb, l.badBuffer(bad, datapath.Buffer(l.Buffers[bad]), k.domain))
-	}
-	stored, seen, err := l.check(k, stored)
-	if err != nil {
-		return 0, k.object.Fail(configureVerb, err)
-	}
-	r := datapath.NewRequest(datapath.OpConfigureKey, uint16(flags))
-	if k.seq = q.Head(); direct {
-		ring.configure(id, r, k, l, stored)
-	} else if err := k.provider.post(p, k.verbs, id, r, l); err != nil {
-		return 0, p.Fail(configureVerb, err)
-	}
-	if k.signature.guards[0], k.signature.guards[1] = l.Memory.Guard, l.Wire.Guard; k.queue != q {
-		k.queue, k.direct = q, direct
-	}
-	if k.region.Domain.Load() == 0 {
-		k.region.Domain.Store(k.domain)
-	}
-	return seen, nil
-}
-
-// refusal says which of configure's first checks has failed.
-func (k *Key) refusal(p *datapath.Poster, l *Layout, flags ibv.SendFlags) error {
-	var err error
-	switch o := p.Options; {
-	case p.Refusal() != nil:
-		return p.Refusal()
-	case k.closed:
-		return k.object.Do(configureVerb, func() error { return fmt.Errorf("closing it has failed half way: %w", syscall.EINVAL) })
-	case p.Queue.Domain() != k.domain:
-		err = ringdriver.Invalidf("", "the QP belongs to another PD")
-	case l == nil || flags&^(ibv.SendUnsignalled|ibv.SendFence) != 0:
-		err = ringdriver.Invalidf("", "the layout is nil, or the flags are %v", flags)
-	case o.KeyEntries == 0 || l.signs() && !o.Signatures:
-		err = ringdriver.Invalidf("", "the QP must come from mlx5dv.CreateQP with KeyEntries, and for a signature with Signatures")
-	case l.entries() > o.KeyEntries:
-		err = limitf("the layout takes %d entries, and the QP's KeyEntries is %d", l.entries(), o.KeyEntries)
-	default:
-		err = ringdriver.Invalidf("", "a signature key stays on the data path that first configured it")
-	}
-	return k.object.Fail(configureVerb, err)
-}
-
-// providerLayout is a layout as libmlx5 takes it.
-type providerLayout struct {
-	head    *libmlx5.KeyLayout // apart, for C may not be given memory that has Go pointers
-	list    []cgo.SGE
-	pattern []libmlx5.Interleaved
-}
-
-func (c *providerLayout) post(p *datapath.Poster, key *libmlx5.Key, id uint64, r datapath.Request, l *Layout) error {
-	if c.head == nil {
-		c.head = new(libmlx5.KeyLayout)
-	}
-	copied, same := copiedBytes(&l.Memory, &l.Wire)
-	*c.head = libmlx5.KeyLayout{
-		Memory: l.Memory.forProvider(), Wire: l.Wire.forProvider(), Access: cgo.Access(l.Access),
-		Repeat: uint32(l.Repeat), Count: uint16(len(l.Buffers) + len(l.Pattern)), CheckMask: uint8(^l.Unchecked), CopyMask: uint8(copied), Copies: same,
-	}
-	if !l.ReadOnly {
-		c.head.Access |= cgo.AccessLocalWrite
-	}
-	c.list, c.pattern = c.list[:0], c.pattern[:0]
-	for _, b := range l.Buffers {
-		addr, length, lkey := datapath.Buffer(b).Segment()
-		c.list = append(c.list, cgo.SGE{Addr: addr, Length: length, LKey: lkey})
-	}
-	entries := unsafe.Pointer(unsafe.SliceData(c.list))
-	for _, s := range l.Pattern {
-		b := datapath.Buffer(s.Buf)
-		c.pattern = append(c.pattern, libmlx5.Interleaved{Addr: b.Addr(), Size: uint32(s.Size), Skip: uint32(s.Skip), LKey: b.LKey()})
-		entries = unsafe.Pointer(unsafe.SliceData(c.pattern))
-	}
-	flags := datapath.TranslateFlags(r, cgo.SendSignaled, 0, cgo.SendFence, 0)
-	err := key.Configure((*cgo.QP)(p.Ring.Handle()), p.Ring.(datapath.Recorder).Record(id, r), flags, c.head, entries)
-	if err != nil {
-		p.Queue.Unpush(1)
-	}
-	return err
-}
-
 // Invalidate posts a request that takes the key's layout away, as an [ibv.OpLocalInv]. Its
 // buffers cannot be posted from now on, and peers lose it once that has completed.
 func (k *Key) Invalidate(qp *ibv.QP, id uint64, flags ibv.SendFlags) error {
@@ -282,11 +161,7 @@ func (k *Key) Invalidate(qp *ibv.QP, id uint64, flags ibv.SendFlags) error {
 	}
 	_, err := qp.PostSend([]ibv.SendWR{{ID: id, Op: ibv.OpLocalInv, Key: k.region.RKey, Flags: flags}})
 	if err != nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if !k.closed {
-			k.region.Domain.Store(k.domain)
-		}
+		k.enable()
 	}
 	return err
 }
@@ -307,7 +182,7 @@ func (k *Key) Check() error {
 		}
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if k.direct {
+		if k.signature.direct {
 			report = k.signature.take()
 		} else {
 			report, err = k.askProvider()
@@ -369,11 +244,8 @@ func (k *Key) Close() error {
 	if k == nil || k.object == nil {
 		return errNoKey
 	}
-	k.mu.Lock()
-	q, seq := k.queue, k.seq
-	busy := !k.closed && q != nil && q.Gate()&(datapath.GateClosed|datapath.GateLost) == 0 && seq-q.Tail() < q.Head()-q.Tail()
-	k.mu.Unlock()
-	if busy {
+	q, seq := k.queue.Load(), atomic.LoadUint32(&k.seq)
+	if !k.closed.Load() && q != nil && q.Gate()&(datapath.GateClosed|datapath.GateLost) == 0 && seq-q.Tail() < q.Head()-q.Tail() {
 		return k.object.Fail("close", &ibv.Error{
 			Err: fmt.Errorf("its configuration has not completed: %w", syscall.EBUSY), Hint: "poll that, or a later request of the QP",
 		})

@@ -1,6 +1,7 @@
 package mlx5dv
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -43,20 +44,20 @@ func (l *Layout) entries() int { return len(l.Buffers) + len(l.Pattern) + min(le
 
 const configureVerb = "configure key"
 
-// checkBuffers gives the length of the Buffers, and the index of the first that is bad, or -1.
-func (l *Layout) checkBuffers(domain uint64) (length uint64, bad int) {
-	for i, buf := range l.Buffers {
-		b := datapath.Buffer(buf)
-		if !b.Usual(domain) || !l.suits(b.Region()) {
-			return 0, i
-		}
-		length += b.Len()
-	}
-	return length, -1
+// hasRights reports whether the layout can have its Access.
+func (l *Layout) hasRights() bool {
+	return l.Access&^ibv.AccessRemote == 0 && (!l.ReadOnly || l.Access&^ibv.AccessRemoteRead == 0)
 }
 
-// check takes the length of the Buffers, and gives the layout's in memory, and as requests see it.
-func (l *Layout) check(k *Key, stored uint64) (_, seen uint64, err error) {
+// check gives the layout's length in memory, and as requests see it.
+func (l *Layout) check(k *Key) (stored, seen uint64, err error) {
+	for i, buf := range l.Buffers {
+		b := datapath.Buffer(buf)
+		if !b.Usual(k.domain) || !l.suits(b.Region()) {
+			return 0, 0, l.badBuffer(i, b, k.domain)
+		}
+		stored += b.Len()
+	}
 	if len(l.Pattern) != 0 || l.Repeat != 0 {
 		if stored, err = l.checkPattern(k.domain); err != nil {
 			return 0, 0, err
@@ -69,7 +70,7 @@ func (l *Layout) check(k *Key, stored uint64) (_, seen uint64, err error) {
 		return 0, 0, limitf("the layout has %d bytes, and must have less than 2 GiB", stored)
 	case l.entries() > k.cfg.MaxEntries:
 		return 0, 0, limitf("the layout takes %d entries, and the key's MaxEntries is %d", l.entries(), k.cfg.MaxEntries)
-	case l.Access&^ibv.AccessRemote != 0, l.ReadOnly && l.Access&^ibv.AccessRemoteRead != 0:
+	case !l.hasRights():
 		return 0, 0, ringdriver.Invalidf(configureVerb, "the layout cannot have access %v", l.Access)
 	case !k.cfg.Signature && !l.signs(): // the rest of a side counts only with a guard
 		return stored, stored, nil
@@ -118,34 +119,22 @@ func (l *Layout) checkPattern(domain uint64) (length uint64, _ error) {
 
 // checkSignature gives the length on the wire.
 func (l *Layout) checkSignature(k *Key, stored uint64) (uint64, error) {
+	sig := &k.signature
 	if !k.cfg.Signature {
 		return 0, ringdriver.Invalidf(configureVerb, "the key was created without Signature")
 	}
-	if l.Memory != (Protection{}) {
-		if err := l.Memory.check("Memory", k.signature.offer); err != nil {
+	if !sig.checked.fits(l) {
+		if err := cmp.Or(l.Memory.check("Memory", sig.offer), l.Wire.check("Wire", sig.offer)); err != nil {
 			return 0, err
 		}
+		sig.checked.set(l, &sig.psvs)
 	}
-	if l.Wire != (Protection{}) {
-		if err := l.Wire.check("Wire", k.signature.offer); err != nil {
-			return 0, err
-		}
+	if seen := sig.checked.length(stored); seen != 0 {
+		return seen, nil
 	}
-	data := uint32(stored)
-	if p := &l.Memory; p.Guard != NoGuard {
-		whole := uint32(p.block() + guards[p.Guard].size)
-		if data%whole != 0 {
-			return 0, ringdriver.Invalidf(configureVerb, "the layout has %d bytes, and a block with its signature %d", stored, whole)
-		}
-		data = data / whole * uint32(p.block())
+	memory, wire := &sig.checked.memory, &sig.checked.wire
+	if uint32(stored)%memory.whole != 0 {
+		return 0, ringdriver.Invalidf(configureVerb, "the layout has %d bytes, and a block with its signature %d", stored, memory.whole)
 	}
-	if l.Wire.Guard == NoGuard {
-		return uint64(data), nil
-	}
-	block := uint32(l.Wire.block())
-	blocks, rest := data/block, data%block
-	if rest != 0 {
-		return 0, ringdriver.Invalidf(configureVerb, "the layout has %d bytes of data, and a block on the wire %d", data, block)
-	}
-	return uint64(data) + uint64(blocks)*uint64(guards[l.Wire.Guard].size), nil
+	return 0, ringdriver.Invalidf(configureVerb, "the layout has %d bytes of data, and a block on the wire %d", uint32(stored)/memory.whole*memory.data, wire.data)
 }

@@ -193,7 +193,7 @@ func (cq *completionQueue) decodeSend(wc *ibv.WC, e *cqe) (retirement, error) {
 	seq := qp.sends.Marked(e.counter.Get(), math.MaxUint16)
 	if !qp.sends.Outstanding(seq) {
 		// Each WQE of a key's configuration fails on its own, and the last ends the request.
-		if op := e.sendOpcode(); !qp.keys || e.opcode() != cqeRequestError || op != opUMR && op != opSetPSV {
+		if op := e.sendOpcode(); qp.keyEntries == 0 || e.opcode() != cqeRequestError || op != opUMR && op != opSetPSV {
 			return retirement{}, errNoRequest
 		}
 		qp.failure = cmp.Or(qp.failure, *e.failure())

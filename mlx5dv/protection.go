@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/goibv/goibv/internal/datapath/ringdriver"
-	"github.com/goibv/goibv/internal/sys/be"
 	"github.com/goibv/goibv/internal/sys/libmlx5"
 )
 
@@ -128,6 +127,7 @@ func (p *Protection) blockIndex() int {
 
 func (p *Protection) check(side string, o offer) error {
 	switch index := p.blockIndex(); {
+	case *p == Protection{}:
 	case p.Guard == NoGuard || int(p.Guard) >= len(guards) || p.Escape > EscapeBothTags:
 		return ringdriver.Invalidf(configureVerb, "%s has Guard %v and Escape %d", side, p.Guard, p.Escape)
 	case index < 0:
@@ -148,11 +148,6 @@ func (p *Protection) seed() uint64 {
 	return 0
 }
 
-// initial is the first block's signature before any of its data.
-func (p *Protection) initial() uint64 {
-	return p.seed()<<(64-guards[p.Guard].bits) | uint64(p.AppTag)<<32 | uint64(p.RefTag)
-}
-
 // forProvider translates p for libmlx5.
 func (p *Protection) forProvider() libmlx5.Protection {
 	const countsUp, escapeShift = 1, 1 // of enum mlx5dv_sig_t10dif_flags
@@ -168,99 +163,4 @@ func (p *Protection) forProvider() libmlx5.Protection {
 		c.Flags |= countsUp
 	}
 	return c
-}
-
-// formatSegment is the block of a UMR WQE that describes a signature: the byte stream
-// format. No installed header declares it.
-type formatSegment struct {
-	kind      uint8
-	checked   SignatureBytes
-	wire      uint8 // the block size, or with formatSameBlocks the bytes that are copied
-	memory    uint8 // the block size
-	length    be.U32
-	wirePSV   be.U32 // with a CRC's kind in the top byte
-	memoryPSV be.U32
-	_         [16]byte
-	wireT10   t10Format
-	memoryT10 t10Format
-}
-
-type t10Format struct {
-	valid, appTag be.U16
-	refTag        be.U32
-	guard, seed   uint8
-	_             [3]byte
-	tags          uint8
-	appMask       be.U16
-}
-
-const (
-	formatInline, formatSameBlocks = 2 << 6, 1 << 4
-	crcZeroSeed, crcEachBlock      = 1 << 0, 1 << 1
-	t10Valid, t10Refresh           = 1 << 15, 1 << 14
-	t10EachBlock, t10OnesSeed      = 1 << 7, 1 << 3
-	t10CountsUp                    = 1 << 6 // beside the Escape
-)
-
-// psvSegment is the body of a SET_PSV WQE.
-type psvSegment struct {
-	index     be.U64 // in its first half
-	signature be.U64
-}
-
-// set describes a signature, whose two sides run in those PSVs.
-func (f *formatSegment) set(memory, wire *Protection, unchecked SignatureBytes, psvs *[2]libmlx5.PSV) {
-	*f = formatSegment{}
-	f.kind, f.checked, f.length = formatInline, ^unchecked, math.MaxUint32
-	if memory.Guard != NoGuard {
-		f.memory, f.memoryPSV = memory.describe(&f.memoryT10, psvs[0].Index)
-	}
-	if wire.Guard != NoGuard {
-		f.wire, f.wirePSV = wire.describe(&f.wireT10, psvs[1].Index)
-	}
-	if memory.Guard == NoGuard || wire.Guard == NoGuard {
-		return
-	}
-	if copied, same := copiedBytes(memory, wire); same {
-		f.kind, f.wire = f.kind|formatSameBlocks, uint8(copied)
-	}
-}
-
-// copiedBytes reports whether the two sides have the same blocks, and gives what is then
-// copied, and not made anew. libmlx5's own choice overlooks a CRC's seed and a fixed tag.
-func copiedBytes(memory, wire *Protection) (copied SignatureBytes, same bool) {
-	m, w := &guards[memory.Guard], &guards[wire.Guard]
-	if memory.Guard == NoGuard || wire.Guard == NoGuard || memory.block() != wire.block() || (m.crc || w.crc) && m != w {
-		return 0, false
-	}
-	if m == w && memory.InvertSeed == wire.InvertSeed {
-		copied = ^(AllBytes >> (m.bits / 8))
-	}
-	if !m.crc && memory.AppTag == wire.AppTag {
-		copied |= AppTagBytes
-	}
-	if !m.crc && memory.RefTag == wire.RefTag && memory.FixedRefTag == wire.FixedRefTag {
-		copied |= RefTagBytes
-	}
-	return copied, true
-}
-
-// describe gives a guarded side's block size and its word with the PSV.
-func (p *Protection) describe(t10 *t10Format, psv uint32) (selector uint8, word be.U32) {
-	if g := &guards[p.Guard]; g.crc {
-		kind := g.own | crcEachBlock
-		if p.InvertSeed {
-			kind |= crcZeroSeed
-		}
-		psv |= uint32(kind) << 24
-	} else {
-		t10.valid, t10.appTag, t10.refTag, t10.appMask = be.Of16(t10Valid|t10Refresh), be.Of16(p.AppTag), be.Of32(p.RefTag), math.MaxUint16
-		if t10.guard, t10.seed, t10.tags = g.own, t10EachBlock, uint8(p.Escape); p.InvertSeed {
-			t10.seed |= t10OnesSeed
-		}
-		if !p.FixedRefTag {
-			t10.tags |= t10CountsUp
-		}
-	}
-	return blockSizes[p.blockIndex()].selector, be.Of32(psv)
 }

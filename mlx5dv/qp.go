@@ -31,10 +31,11 @@ type queuePair struct {
 	providerqueue.QP
 	dev      *device
 	register register
-	// keys says that it configures them. failure is then the first in a configuration
+	// It configures keys if keyEntries is not 0. failure is then the first in a configuration
 	// whose last WQE has yet to complete.
-	keys    bool
-	failure errorCQE
+	keyEntries int
+	signs      bool
+	failure    errorCQE
 }
 
 func (d *device) CreateQP(cfg ringdriver.QPConfig) (datapath.QP, error) {
@@ -77,8 +78,8 @@ func newQueuePair(cfg ringdriver.QPConfig, num uint32, dv libmlx5.QP) *queuePair
 	qp := &queuePair{
 		owner: cfg.Blank.QP, sends: cfg.Sends, recvs: cfg.Recvs,
 		sendCQ: cfg.SendCQ.(*completionQueue), recvCQ: cfg.RecvCQ.(*completionQueue),
-		num: num, sourced: cfg.Transport == datapath.UD, keys: cfg.Options.KeyEntries != 0,
-		rq: newRecvRing(dv), sq: newSendRing(dv, num, cfg.Sends),
+		num: num, sourced: cfg.Transport == datapath.UD, keyEntries: cfg.Options.KeyEntries, signs: cfg.Options.Signatures,
+		rq: newRecvRing(dv), sq: newSendRing(dv, num, cfg.Sends, cfg.Transport.Rule().Addressing),
 	}
 	qp.srq, _ = cfg.SRQ.(*sharedQueue)
 	return qp
@@ -98,7 +99,7 @@ func (qp *queuePair) Detach() {
 }
 
 func (qp *queuePair) Rewind() {
-	qp.sq.posted, qp.sq.doorbell.announced, qp.failure = 0, 0, errorCQE{}
+	qp.sq.Posted, qp.sq.doorbell.announced, qp.failure = 0, 0, errorCQE{}
 	mmio.Record32(qp.sq.doorbell.record, 0)
 	mmio.Record32(qp.rq.record, 0)
 }

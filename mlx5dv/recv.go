@@ -31,7 +31,7 @@ func linkOf(wqe []dataSegment) *linkSegment { return (*linkSegment)(unsafe.Point
 // put makes b the only buffer of a list that has room for so many.
 func put(first *dataSegment, room int, b datapath.Buffer) {
 	datapath.InlinedVoid(func() {
-		*(*words)(unsafe.Pointer(first)) = dataWords(b)
+		*(*words)(unsafe.Pointer(first)) = datapath.DataWords(b)
 		if room > 1 {
 			*(*words)(unsafe.Add(unsafe.Pointer(first), segmentSize)) = endWords()
 		}
@@ -41,7 +41,7 @@ func put(first *dataSegment, room int, b datapath.Buffer) {
 // fillList writes a receive's buffers, ends the list if it is short, and counts them.
 func fillList(to []dataSegment, q *datapath.Queue, b datapath.Buffer, r datapath.Request) (n int) {
 	if r&datapath.Listed == 0 {
-		*(*words)(unsafe.Pointer(&to[0])) = dataWords(b)
+		*(*words)(unsafe.Pointer(&to[0])) = datapath.DataWords(b)
 		n = 1
 	} else {
 		list := q.List()

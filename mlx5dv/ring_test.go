@@ -59,7 +59,7 @@ func newRings(stride, start uint32) *rings {
 			Send: libmlx5.WorkRing{Ring: memory(8 * blockSize), Count: 8, Stride: blockSize},
 			Recv: libmlx5.WorkRing{Ring: memory(4 * segmentSize), Count: 4, Stride: segmentSize},
 		})
-	r.qp.sq.posted, r.qp.sq.doorbell.announced = start, start
+	r.qp.sq.Posted, r.qp.sq.doorbell.announced = start, start
 	r.qp.Attach()
 	return r
 }
@@ -83,7 +83,7 @@ func TestCountersWrap(t *testing.T) {
 					seq := start + i
 					require.NoError(t, r.qp.Send(uint64(i), datapath.NewBuffer(&datapath.Region{LKey: 1}, 0x1000, 9), 0))
 					require.NoError(t, r.qp.Recv(uint64(100+i), datapath.NewBuffer(&datapath.Region{LKey: 1}, 0x2000, 9), 0))
-					control := (*controlSegment)(r.qp.sq.block(seq))
+					control := (*controlSegment)(r.qp.sq.Block(seq))
 					require.Equal(t, be.Of32(seq&0xffff<<8|uint32(opSend)), control.counterOpcode)
 					require.Equal(t, (seq+1)&0xffff, be.U32(*r.qp.sq.doorbell.record).Get())
 					require.Equal(t, (seq+1)&0xffff, be.U32(*r.qp.rq.record).Get())
@@ -135,7 +135,7 @@ func TestBatchesWrap(t *testing.T) {
 			var want []ibv.WC
 			for i, op := range [batch]sendOpcode{opSend, opWrite, opSend} {
 				seq := first + uint32(i)
-				require.Equal(t, be.Of32(seq&0xffff<<8|uint32(op)), (*controlSegment)(r.qp.sq.block(seq)).counterOpcode)
+				require.Equal(t, be.Of32(seq&0xffff<<8|uint32(op)), (*controlSegment)(r.qp.sq.Block(seq)).counterOpcode)
 				r.produce(cqeSend, uint16(seq))
 				r.produce(cqeRequest, uint16(seq))
 				want = append(want, ibv.WC{ID: uint64(seq), QP: r.qp.owner, Op: ibv.OpRecv, Len: 7},
@@ -182,7 +182,7 @@ func TestLongWQEsWrap(t *testing.T) {
 			require.NoError(t, r.qp.Send(id, buf, datapath.Inline))
 			var wqe []byte
 			for i := range uint32(3) {
-				wqe = append(wqe, unsafe.Slice((*byte)(r.qp.sq.first), 8*blockSize)[(at+i)%8*blockSize:][:blockSize]...)
+				wqe = append(wqe, unsafe.Slice((*byte)(r.qp.sq.First), 8*blockSize)[(at+i)%8*blockSize:][:blockSize]...)
 			}
 			require.Equal(t, payload, wqe[segmentSize+inlineHeaderSize:][:len(payload)])
 			require.Equal(t, (at+3)&0xffff, be.U32(*r.qp.sq.doorbell.record).Get())
@@ -229,7 +229,7 @@ func TestResizeAtEveryIndex(t *testing.T) {
 func TestLongestSegment(t *testing.T) {
 	r := newRings(cqeSize, 0)
 	require.NoError(t, r.qp.Send(0, datapath.NewBuffer(&datapath.Region{LKey: 5}, 0x1000, datapath.MaxMessage), 0))
-	wqe := unsafe.Slice((*byte)(r.qp.sq.first), blockSize)
+	wqe := unsafe.Slice((*byte)(r.qp.sq.First), blockSize)
 	assert.Equal(t, uint64(5), binary.BigEndian.Uint64(wqe[segmentSize:]))
 }
 

@@ -11,52 +11,43 @@ import (
 )
 
 // sendRing is a QP's send queue. Places in it are counts that never wrap at the
-// ring's end: of blocks, or of segments. A request's mark is its WQE's counter.
+// ring's end: of blocks, or of segments.
 type sendRing struct {
-	requests    *datapath.Queue // the QP's sends, again, so that a post needs no other cache line
-	first, last unsafe.Pointer  // blocks
-	mask        uint32          // of blocks
-	posted      uint32          // blocks
-	head        uint64          // the QP's bits of controlWords.head
-	// extra is what the next WQE needs beyond its request, and is nearly always 0.
-	extra    extras
+	requests *datapath.Queue // the QP's sends, again, so that a post needs no other cache line
+	last     unsafe.Pointer  // block
+	datapath.BlockRing
 	doorbell sendDoorbell
 }
 
-type extras uint32
-
+// The bits of Extra, which is what the next WQE needs beyond its request, and is nearly always 0.
 const (
 	// extraFence makes it wait for a change of key, even one of an earlier call.
-	extraFence = extras(flagSmallFence)
+	extraFence = uint32(flagSmallFence)
 	// extraSignature is set for good if libmlx5 made the QP with signatures.
-	extraSignature extras = 1 << 8
-	// The top half is the request's stream.
-	extraStreamShift = 16
+	extraSignature uint32 = 1 << 8
 )
 
-func newSendRing(dv libmlx5.QP, num uint32, requests *datapath.Queue) sendRing {
+func newSendRing(dv libmlx5.QP, num uint32, requests *datapath.Queue, addressing datapath.Addressing) sendRing {
 	s := sendRing{
-		requests: requests, first: dv.Send.Ring, mask: dv.Send.Count - 1, head: headQP(num),
-		doorbell: sendDoorbell{record: &dv.Records[recordSend], register: dv.Register, half: uintptr(dv.BlueFlame)},
+		requests:  requests,
+		BlockRing: datapath.BlockRing{First: dv.Send.Ring, Mask: dv.Send.Count - 1, Head: headQP(num), Commands: &commands, Addressing: addressing},
+		doorbell:  sendDoorbell{record: &dv.Records[recordSend], register: dv.Register, half: dv.BlueFlame},
 	}
-	if s.last = s.block(s.mask); dv.Signed {
-		s.extra = extraSignature
+	if s.last = s.Block(s.Mask); dv.Signed {
+		s.Extra = extraSignature
 	}
 	return s
 }
 
-// block is one of the ring's.
-type block [segmentsPerBlock]words
+func (qp *queuePair) Blocks() *datapath.BlockRing { return &qp.sq.BlockRing }
+
+type block = datapath.Block
 
 func blocksFor(segments uint32) uint32 { return (segments + segmentsPerBlock - 1) / segmentsPerBlock }
 
-func (s *sendRing) block(at uint32) unsafe.Pointer {
-	return unsafe.Add(s.first, uintptr(at&s.mask)*blockSize)
-}
-
 // segment gives segment n of the WQE that is being written.
 func (s *sendRing) segment(n uint32) unsafe.Pointer {
-	return unsafe.Add(s.first, uintptr((s.posted*segmentsPerBlock+n)&(s.mask*segmentsPerBlock|(segmentsPerBlock-1)))*segmentSize)
+	return unsafe.Add(s.First, uintptr((s.Posted*segmentsPerBlock+n)&(s.Mask*segmentsPerBlock|(segmentsPerBlock-1)))*segmentSize)
 }
 
 var (
@@ -65,10 +56,9 @@ var (
 		ibv.OpWrite: opWrite, ibv.OpWriteImm: opWriteImm, ibv.OpRead: opRead,
 		ibv.OpCompareSwap: opCompareSwap, ibv.OpFetchAdd: opFetchAdd, ibv.OpLocalInv: opUMR, ibv.OpBind: opUMR,
 	}
-	// commands has the bits that a request puts in each word of controlWords.
-	commands = struct{ head, tail [datapath.Commands]uint64 }{
-		datapath.CommandTable(func(r datapath.Request) uint64 { return headOpcode(sendOpcodes[r.Op()]) }),
-		datapath.CommandTable(func(r datapath.Request) uint64 {
+	commands = datapath.ControlTable{
+		Head: datapath.CommandTable(func(r datapath.Request) uint64 { return headOpcode(sendOpcodes[r.Op()]) }),
+		Tail: datapath.CommandTable(func(r datapath.Request) uint64 {
 			return tailFlags(datapath.TranslateFlags(r, flagSignalled, 0, flagFence, flagSolicited))
 		}),
 	}
@@ -77,32 +67,26 @@ var (
 // Each encoder writes the segments that come between the control segment and the payload.
 
 func (qp *queuePair) Send(id uint64, b datapath.Buffer, r datapath.Request) error {
-	qp.finish(qp.sq.block(qp.sq.posted), 1, id, b, r)
-	return nil
+	return qp.finish(qp.sq.Block(qp.sq.Posted), 1, id, b, r, 0)
 }
 
 func (qp *queuePair) SendTo(id uint64, b datapath.Buffer, r datapath.Request, to *datapath.Address, qpn, qkey uint32) error {
-	wqe := qp.sq.block(qp.sq.posted)
-	v, from := (*vectorWords)(unsafe.Add(wqe, segmentSize)), vectorOf(to)
-	v.key, v.route = from.key|be.U64(be.Of32(qkey)), from.aim(qpn)
-	v.rest = from.rest
-	qp.finish(wqe, segmentsPerBlock, id, b, r)
-	return nil
+	wqe := qp.sq.Block(qp.sq.Posted)
+	(*block)(wqe).PutVector(to.Vector(), be.U64(be.Of32(qkey)), qpn)
+	return qp.finish(wqe, segmentsPerBlock, id, b, r, 0)
 }
 
 func (qp *queuePair) RDMA(id uint64, b datapath.Buffer, r datapath.Request, remote uint64, rkey uint32) error {
-	wqe := qp.sq.block(qp.sq.posted)
-	(*block)(wqe)[1] = remoteWords(remote, rkey)
-	qp.finish(wqe, 2, id, b, r)
-	return nil
+	wqe := qp.sq.Block(qp.sq.Posted)
+	(*block)(wqe)[1] = datapath.RemoteWords(remote, rkey)
+	return qp.finish(wqe, 2, id, b, r, 0)
 }
 
 func (qp *queuePair) Atomic(id uint64, b datapath.Buffer, r datapath.Request, remote, compare, operand uint64) error {
-	wqe := qp.sq.block(qp.sq.posted)
-	(*block)(wqe)[1] = remoteWords(remote, r.Value())
+	wqe := qp.sq.Block(qp.sq.Posted)
+	(*block)(wqe)[1] = datapath.RemoteWords(remote, r.Value())
 	(*atomicSegment)(unsafe.Add(wqe, 2*segmentSize)).set(r, compare, operand)
-	qp.finish(wqe, 3, id, b, r.Without())
-	return nil
+	return qp.finish(wqe, 3, id, b, r.Without(), 0)
 }
 
 func (s *atomicSegment) set(r datapath.Request, compare, operand uint64) {
@@ -113,36 +97,29 @@ func (s *atomicSegment) set(r datapath.Request, compare, operand uint64) {
 
 // finish adds the payload to the n segments at wqe, and posts it. The value of r is the
 // immediate field. It is inlined with n constant, and makes no call for one buffer but to ring the doorbell.
-func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.Buffer, r datapath.Request) {
-	datapath.InlinedVoid(func() {
+func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.Buffer, r datapath.Request, stream uint64) error {
+	return datapath.Inlined(func() error {
 		s := &qp.sq
-		if uint32(r&(datapath.Listed|datapath.Inline))|uint32(s.extra) != 0 {
-			qp.finishAny(id, b, r, wqe, n)
-			return
+		if r&(datapath.Listed|datapath.Inline) != 0 || s.Extra != 0 {
+			qp.finishAny(id, b, r, wqe, n, stream)
+			return nil
 		}
-		at, last := s.posted, wqe
+		at, last := s.Posted, wqe
 		if n >= segmentsPerBlock {
-			last = s.block(at + 1)
+			last = s.Block(at + 1)
 		}
-		(*block)(last)[n%segmentsPerBlock] = dataWords(b)
-		*(*controlWords)(wqe) = s.control(at, n+1, r)
-		s.posted = at + blocksFor(n+1)
+		(*block)(last)[n%segmentsPerBlock] = datapath.DataWords(b)
+		*(*words)(wqe) = s.Control(at, n+1, r, stream)
+		s.Posted = at + blocksFor(n+1)
 		if qp.sq.requests.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
 			qp.ring(wqe, uint16(at), n+1)
 		}
+		return nil
 	})
 }
 
-// control is the control segment of a WQE of so many segments that starts at that block.
-func (s *sendRing) control(at, segments uint32, r datapath.Request) controlWords {
-	return controlWords{
-		be.Of64(headCounter(at) | s.head | commands.head[uint8(r)] | uint64(segments)),
-		be.Of64(uint64(r>>32) | commands.tail[uint8(r)]),
-	}
-}
-
-// finishAny is finish for any payload, and for extras.
-func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32) {
+// finishAny is finish for any payload, and for Extra.
+func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32, stream uint64) {
 	s := &qp.sq
 	switch {
 	case r&datapath.Listed != 0:
@@ -154,22 +131,20 @@ func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request,
 	case r&datapath.Inline != 0:
 		n += s.writeInline(s.segment(n), b.Bytes())
 	case b.Len() != 0:
-		*(*words)(s.segment(n)) = dataWords(b)
+		*(*words)(s.segment(n)) = datapath.DataWords(b)
 		n++
 	}
-	at := s.posted
-	*(*controlWords)(wqe) = s.control(at, n, r)
-	if s.extra != 0 {
-		more := tailStream(uint16(s.extra >> extraStreamShift))
+	at := s.Posted
+	*(*words)(wqe) = s.Control(at, n, r, stream)
+	if s.Extra != 0 {
 		if r&datapath.Fence == 0 {
-			more |= tailFlags(controlFlags(s.extra & extraFence))
+			(*words)(wqe).Second |= be.Of64(tailFlags(controlFlags(s.Extra & extraFence)))
 		}
-		(*controlWords)(wqe).tail |= be.Of64(more)
-		if s.extra &= extraSignature; s.extra != 0 {
+		if s.Extra &= extraSignature; s.Extra != 0 {
 			s.sign(at, n)
 		}
 	}
-	s.posted = at + blocksFor(n)
+	s.Posted = at + blocksFor(n)
 	if qp.sq.requests.Push(id, uint32(b.Len()), r, uint16(at)); r&datapath.Batched == 0 {
 		qp.ring(wqe, uint16(at), n)
 	}
@@ -180,9 +155,9 @@ func (s *sendRing) writeInline(header unsafe.Pointer, payload []byte) uint32 {
 	return datapath.Inlined(func() uint32 {
 		length, to := uint32(len(payload)), unsafe.Add(header, inlineHeaderSize)
 		*(*be.U32)(header) = be.Of32(length | inlineFlag)
-		if room := uintptr(s.mask+1)*blockSize - (uintptr(to) - uintptr(s.first)); uintptr(len(payload)) > room {
+		if room := uintptr(s.Mask+1)*blockSize - (uintptr(to) - uintptr(s.First)); uintptr(len(payload)) > room {
 			ringdriver.CopyInline(to, payload[:room])
-			to, payload = s.first, payload[room:]
+			to, payload = s.First, payload[room:]
 		}
 		ringdriver.CopyInline(to, payload)
 		return (inlineHeaderSize + length + segmentSize - 1) / segmentSize
@@ -194,7 +169,7 @@ func (s *sendRing) writeInline(header unsafe.Pointer, payload []byte) uint32 {
 func (s *sendRing) sign(at, segments uint32) {
 	var p uint8
 	for n := range segments {
-		p ^= parity((*[segmentSize]byte)(unsafe.Add(s.block(at+n/segmentsPerBlock), n%segmentsPerBlock*segmentSize))[:])
+		p ^= parity((*[segmentSize]byte)(unsafe.Add(s.Block(at+n/segmentsPerBlock), n%segmentsPerBlock*segmentSize))[:])
 	}
-	(*controlSegment)(s.block(at)).signature = ^p
+	(*controlSegment)(s.Block(at)).signature = ^p
 }

@@ -103,7 +103,7 @@ func (srq *sharedQueue) RecvList(list datapath.Receives) (n int) {
 			break
 		}
 		wqe := (*block)(unsafe.Pointer(srq.start(index)))
-		if wqe[1] = dataWords(next.Buf); srq.segments > 2 {
+		if wqe[1] = datapath.DataWords(next.Buf); srq.segments > 2 {
 			wqe[2] = endWords()
 		}
 		pool.Put(index, next.ID)

@@ -15,20 +15,20 @@ func (s *sendRing) startUMR(flags uint8, listSize uint16, mask uint64) *keySegme
 	*(*umrSegment)(s.segment(1)) = umrSegment{
 		flags: flags | umrInline | umrOffset, listSize: be.Of16(listSize), mask: be.Of64(mask | maskFree | maskKey | maskQP),
 	}
-	return (*keySegment)(s.block(s.posted + 1))
+	return (*keySegment)(s.Block(s.Posted + 1))
 }
 
 // finishUMR posts a change of that key, of so many blocks.
-func (qp *queuePair) finishUMR(id uint64, r datapath.Request, blocks, key uint32) error {
-	qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.block(qp.sq.posted), blocks*segmentsPerBlock)
-	qp.sq.extra |= extraFence
-	return nil
+func (qp *queuePair) finishUMR(id uint64, r datapath.Request, blocks, key uint32) {
+	qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.Block(qp.sq.Posted), blocks*segmentsPerBlock, 0)
+	qp.sq.Extra |= extraFence
 }
 
 func (qp *queuePair) Invalidate(id uint64, r datapath.Request) error {
 	key := qp.sq.startUMR(umrCheckQP, 0, 0)
 	key.free, key.qpKey = keyFree, be.Of32(keyNoQP<<8)
-	return qp.finishUMR(id, r, 2, r.Value())
+	qp.finishUMR(id, r, 2, r.Value())
+	return nil
 }
 
 var errLongWindow = fmt.Errorf("%w: the adapter binds at most 2 GiB", errors.ErrUnsupported)
@@ -39,10 +39,11 @@ func (qp *queuePair) Bind(id uint64, b datapath.Buffer, r datapath.Request, w *d
 	}
 	s := &qp.sq
 	key := s.startUMR(umrCheckFree, segmentsPerBlock, maskLength|maskStart|maskAccess)
-	key.free, key.access, key.qpKey = 0, keyAccess[ibv.Access(access)&ibv.AccessRemote], be.Of32(qp.num<<8|r.Value()&0xff)
+	key.free, key.access, key.qpKey = 0, keyAccess(ibv.Access(access)&ibv.AccessRemote), be.Of32(qp.num<<8|r.Value()&0xff)
 	key.start, key.length = be.Of64(b.Addr()), be.Of64(b.Len())
-	*(*[segmentsPerBlock]dataSegment)(s.block(s.posted + 2)) = [segmentsPerBlock]dataSegment{
+	*(*[segmentsPerBlock]dataSegment)(s.Block(s.Posted + 2)) = [segmentsPerBlock]dataSegment{
 		{length: be.Of32(uint32(b.Len())), lkey: be.Of32(b.LKey()), addr: be.Of64(b.Addr())},
 	}
-	return qp.finishUMR(id, r, 3, w.Key.Load())
+	qp.finishUMR(id, r, 3, w.Key.Load())
+	return nil
 }

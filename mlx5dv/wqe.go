@@ -5,12 +5,11 @@ import (
 	"github.com/goibv/goibv/internal/sys/be"
 )
 
-// A WQE is a run of 16-byte segments. The send ring is made of 64-byte blocks:
-// a WQE starts on one, takes as many as it needs, and wraps at the ring's end.
+// A WQE is a run of segments, and the send ring is made of blocks.
 const (
-	segmentSize      = 16
-	blockSize        = 64
-	segmentsPerBlock = blockSize / segmentSize
+	segmentSize      = datapath.SegmentSize
+	blockSize        = datapath.BlockSize
+	segmentsPerBlock = datapath.SegmentsPerBlock
 )
 
 // sendOpcode says what a send WQE does. A requester's CQE repeats it. Some are
@@ -90,10 +89,7 @@ func (s *controlSegment) counter() uint16    { return uint16(s.counterOpcode.Get
 func (s *controlSegment) qp() uint32         { return s.qpSize.Get() >> 8 }
 func (s *controlSegment) segments() int      { return int(s.qpSize.Get() & sizeMask) }
 
-// controlWords is a controlSegment as the two words that the poster stores. Each function
-// below gives its fields' bits, to be joined with OR. The size and the immediate field are the lowest.
-type controlWords struct{ head, tail be.U64 }
-
+// The poster stores a controlSegment as two words, of which these give bits. See [datapath.BlockRing.Control].
 func headQP(num uint32) uint64        { return uint64(num) << 8 }
 func headOpcode(op sendOpcode) uint64 { return uint64(op) << 32 }
 func headCounter(block uint32) uint64 { return uint64(uint16(block)) << 40 }
@@ -116,28 +112,20 @@ const (
 	inlineHeaderSize = 4
 )
 
-// words is a segment as the poster stores it, which a BlueFlame copy can then load without a stall.
-type words struct{ first, second be.U64 }
-
-// dataWords is the dataSegment of a buffer that is not empty.
-func dataWords(b datapath.Buffer) words {
-	return words{be.Of64(b.Len()<<33>>1 | uint64(b.LKey())), be.Of64(b.Addr())}
-}
+type words = datapath.Words
 
 func listedWords(s *datapath.Segment) words {
-	return words{be.Pair(s.Length&^inlineFlag, s.LKey), be.Of64(s.Addr)}
+	return words{First: be.Pair(s.Length&^inlineFlag, s.LKey), Second: be.Of64(s.Addr)}
 }
 
 // endWords is the dataSegment that ends a list.
-func endWords() words { return words{endKey >> 8 << 48, 0} } // big-endian, in the second field
+func endWords() words { return words{First: endKey >> 8 << 48} } // big-endian, in the second field
 
 type remoteSegment struct {
 	addr be.U64 `c:"raddr"`
 	rkey be.U32 `c:"rkey"`
 	_    be.U32
 }
-
-func remoteWords(addr uint64, rkey uint32) words { return words{be.Of64(addr), be.U64(be.Of32(rkey))} }
 
 type atomicSegment struct {
 	swapAdd be.U64 `c:"swap_add"`
@@ -165,15 +153,6 @@ type addressVector struct {
 	gidFlow      be.U32   `c:"grh_gid_fl"`
 	gid          [16]byte `c:"rgid"`
 }
-
-// vectorWords is an addressVector as the poster stores it.
-type vectorWords struct {
-	key, route be.U64
-	rest       struct{ path, gid [2]be.U64 } // as one array it would be copied by a call
-}
-
-// aim gives the route of a handle's vector to that QP.
-func (v *vectorWords) aim(qp uint32) be.U64 { return v.route | be.U64(be.Of32(qp)) }
 
 // fullVector in addressVector.qp says that the fields after lid are there.
 const fullVector = 1 << 31

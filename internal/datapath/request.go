@@ -158,6 +158,9 @@ type Receiver interface {
 // budget, which counts neither a closure's size nor much for calling a parameter.
 // The test of package inlining shows where that fails. A body must not lie inside
 // another: the compiler may take that for recursion, and then calls it or allocates.
+//
+// A function that returns its body, to be called at once, has the same effect. It
+// reads worse, but nests, and saves two NOPs.
 func Inlined[T any](body func() T) T { return body() }
 
 // InlinedVoid is Inlined for a body with no result.

@@ -3,6 +3,7 @@ package datapath
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/goibv/goibv/ibv/cgo"
 )
@@ -75,6 +76,11 @@ var Transports = [...]TransportRule{
 	{Name: "DCI", Type: DCI, Ops: reliableOps, Addressing: ToHandle},
 	{Name: "DCT", Type: DCT, Shares: true},
 	{Name: "SRD", Type: SRD, Ops: sendOps | writeOps | 1<<OpRead, Addressing: ToHandle, Receives: true},
+}
+
+// Rule gives the row of [Transports].
+func (t Transport) Rule() TransportRule {
+	return Transports[slices.IndexFunc(Transports[:], func(r TransportRule) bool { return r.Type == t })]
 }
 
 // Dest is where the request that is being posted goes, with [ToNumber] and [ToHandle].

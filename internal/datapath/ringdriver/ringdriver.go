@@ -32,6 +32,15 @@ func Op(r datapath.Request) ibv.Op { return ibv.Op(r.Op()) }
 // AddressOf is the inside of a handle that is not nil.
 func AddressOf(ah *ibv.AH) *datapath.Address { return (*datapath.Address)(unsafe.Pointer(ah)) }
 
+// PosterOf is [datapath.InsideOf] with no call, for a QP that is not nil.
+func PosterOf(qp *ibv.QP) *datapath.Poster {
+	return (*datapath.Poster)(unsafe.Add(unsafe.Pointer(qp), posterOffset))
+}
+
+var posterOffset = func(qp *ibv.QP) uintptr {
+	return uintptr(unsafe.Pointer(datapath.InsideOf(qp))) - uintptr(unsafe.Pointer(qp))
+}(new(ibv.QP))
+
 // Invalidf is the error of a verb that was given a bad argument.
 func Invalidf(verb, format string, args ...any) error {
 	return &ibv.Error{Verb: verb, Err: fmt.Errorf("%w: %s", os.ErrInvalid, fmt.Sprintf(format, args...))}

@@ -23,6 +23,9 @@ type addressed struct {
 	inbox     *ibv.SRQ
 	inboxSGEs int
 	keys      []key
+	// signature has the last that was drawn, and field is the size that it has in memory.
+	signature mlx5dv.Layout
+	field     int
 }
 
 type key struct {
@@ -111,10 +114,9 @@ func (w *world) layout(signs bool) *mlx5dv.Layout {
 	l := &mlx5dv.Layout{Access: ibv.AccessRemote &^ (ibv.Access(w.rand.IntN(2)) * ibv.AccessRemoteAtomic)}
 	left := w.between(1, 2) * 512
 	if signs && !w.oneIn(5) {
-		var field int
-		l.Wire, _ = w.protection()
-		l.Memory, field = w.protection()
-		left, l.Unchecked = left/512*(512+field), mlx5dv.SignatureBytes(w.rand.IntN(2)*w.rand.IntN(256))
+		w.changeSignature()
+		l.Wire, l.Memory, l.Unchecked = w.signature.Wire, w.signature.Memory, w.signature.Unchecked
+		left = left / 512 * (512 + w.field)
 	}
 	parts := w.between(1, keyEntries-1)
 	if w.oneIn(3) {
@@ -136,13 +138,28 @@ func (w *world) layout(signs bool) *mlx5dv.Layout {
 	return l
 }
 
+// changeSignature draws a new one, or changes only reference tags, as a storage server does.
+func (w *world) changeSignature() {
+	s := &w.signature
+	if w.oneIn(3) {
+		s.Wire, _ = w.protection()
+		s.Memory, w.field = w.protection()
+		s.Unchecked = mlx5dv.SignatureBytes(w.rand.IntN(2) * w.rand.IntN(256))
+	}
+	for _, p := range []*mlx5dv.Protection{&s.Wire, &s.Memory} {
+		if p.Guard == mlx5dv.GuardT10CRC || p.Guard == mlx5dv.GuardT10IP {
+			p.RefTag = uint32(w.rand.IntN(3) * 0x12345678)
+		}
+	}
+}
+
 // protection gives the size of its field too.
 func (w *world) protection() (p mlx5dv.Protection, size int) {
 	switch p.Guard = mlx5dv.Guard(w.rand.IntN(int(mlx5dv.GuardCRC64) + 1)); p.Guard {
 	case mlx5dv.NoGuard:
 		return p, 0
 	case mlx5dv.GuardT10CRC, mlx5dv.GuardT10IP:
-		p.AppTag, p.RefTag = uint16(w.between(1, 2)*0x1234), uint32(w.between(1, 2)*0x12345678)
+		p.AppTag = uint16(w.between(1, 2) * 0x1234)
 		p.FixedRefTag, p.Escape = w.oneIn(2), mlx5dv.Escape(w.rand.IntN(3))
 	case mlx5dv.GuardCRC32, mlx5dv.GuardCRC32C:
 		size = -4

@@ -62,6 +62,8 @@ var hot = map[string]map[string]string{
 		"(*queuePair).SendTo":     "finishAny Ring RingCopy",
 		"(*queuePair).RDMA":       "finishAny Ring RingCopy",
 		"(*queuePair).Atomic":     "finishAny Ring RingCopy",
+		"(*Key).Configure":        "wait rouse configureAny writeBuffers fits postSigned enable signAndRing Ring RingCopy",
+		"(*queuePair).postSigned": "signAndRing Ring RingCopy",
 		"(*queuePair).Recv":       "recvAny",
 		"(*queuePair).RecvList":   "",
 		"(*sharedQueue).Recv":     "fill",
@@ -73,7 +75,7 @@ var hot = map[string]map[string]string{
 
 var (
 	function = regexp.MustCompile(`(?m)^(\S.*) STEXT.*\n((?:\t.*\n)*)`)
-	closure  = regexp.MustCompile(`\tLEAQ\t.*\.[Ii]nlined.*\(SB\)`)
+	closure  = regexp.MustCompile(`\tLEAQ\t.*(\.[Ii]nlined.*|Add\.func\d+|(startKey|finishKey|posted)\.func\d+)\(SB\)`)
 	call     = regexp.MustCompile(`\tCALL\t` + regexp.QuoteMeta(module) + `(.+)\(SB\)`)
 )
 
