@@ -39,11 +39,13 @@ func (b Buffer) Bytes() []byte { return b.inside().Bytes() }
 // Slice is the bytes of b from offset from up to offset to. A bad range gives a
 // Buffer that fails with [ErrBadBuffer] when it is posted.
 func (b Buffer) Slice(from, to int) Buffer {
-	in := b.inside()
-	if in.Region() == outOfRange {
-		return b
-	}
-	return subrange(in.Region(), in.Addr(), in.Len(), from, to)
+	return datapath.Inlined(func() Buffer {
+		in := b.inside()
+		if in.Region() == outOfRange {
+			return b
+		}
+		return subrange(in.Region(), in.Addr(), in.Len(), from, to)
+	})
 }
 
 // Remote describes b to a peer. The key opens the whole region, not just b:

@@ -232,6 +232,14 @@ func (b Batch) atomic(via entry, mode datapath.Request, op Op, id uint64, buf Bu
 
 //go:noinline
 func (qp *QP) postPlain(mode datapath.Request, op Op, flags SendFlags, id uint64, buf Buffer, imm uint32) error {
+	// A send of nothing is common enough, as a signal, for quick checks of its own.
+	if q := &qp.sq; buf == (Buffer{}) && q.longest[op] != 0 && flags&^plainFlags == 0 && q.IsOpen() && q.HasRoom() {
+		q.StageUsual(0, nil)
+		if err := q.ring.Send(id, buf.inside(), mode|datapath.Listed|request(op, flags).With(imm)); err != nil {
+			return qp.refused(mode, err)
+		}
+		return nil
+	}
 	return qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf})
 }
 

@@ -95,8 +95,8 @@ func TestSteadyStateIsFree(t *testing.T) {
 // of a credit frame. As in package bench, the two take turns, and a figure is the median round of the quietest.
 func BenchmarkMessage(b *testing.B) {
 	const (
-		rounds = 101
-		frames = 1 + 2.0/burst // a credit follows half a window
+		rounds, turns = 101, 4
+		frames        = 1 + 2.0/burst // a credit follows half a window
 	)
 	ctx := b.Context()
 	from, to, adapter, poll := stepped(b)
@@ -123,16 +123,19 @@ func BenchmarkMessage(b *testing.B) {
 	}
 	shares := map[string]float64{"send1": 1, "srq16": 1, "pollsrq16": 1 + 1.0/signalEvery}
 	ours, verbs := math.Inf(1), map[string]float64{}
-	for range max(b.N/(rounds*burst), 1) {
-		var took [rounds]float64
-		for i := range took {
-			took[i] = round()
+	for range max(b.N/(turns*rounds*burst), 1) {
+		runtime.GC() // as Measure does, whose garbage that is
+		for range turns {
+			var took [rounds]float64
+			for i := range took {
+				took[i] = round()
+			}
+			slices.Sort(took[:])
+			ours = min(ours, took[rounds/2])
 		}
-		slices.Sort(took[:])
-		ours = min(ours, took[rounds/2])
 		for _, op := range bench.Matrix {
 			if shares[op.Name] != 0 {
-				ns := must(bench.Measure(ibvsim.MLX5, op, []bench.Path{bench.PathBare}, 1))[bench.PathBare].NS
+				ns := must(bench.Measure(ibvsim.MLX5, op, []bench.Path{bench.PathBare}, turns))[bench.PathBare].NS
 				verbs[op.Name] = min(ns, cmp.Or(verbs[op.Name], ns))
 			}
 		}

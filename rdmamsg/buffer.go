@@ -14,31 +14,34 @@ type Buffer struct {
 	from, to int // from is negative for a bad range
 }
 
-// block is a pool's buffer, or the whole of a caller's region.
+// block is a pool's buffer, or the whole of a caller's region. It takes one cache line.
 type block struct {
 	// state has the life in its top half, which the owner's Buffers must match, and below
 	// that a count of holders: the owner, and each request or loan that uses the block.
-	state  atomic.Uint64
+	state atomic.Uint64
+	class *class // nil unless it is pooled
+	// whole is a pooled block as that domain's QPs name it. The two belong to the owner.
+	domain *domain
+	whole  ibv.Buffer
 	region *Region
-	offset int
-	mem    []byte // nil if it is foreign
-	class  *class // nil unless it is pooled
-	// receive is the block as a receive of that domain. It belongs to the receiver that has the block.
-	receiveIn *domain
-	receive   ibv.Buffer
+	// A pooled block is that range of the region.
+	offset, size int32
 }
+
+// bytes is a range of a block that is not foreign.
+func (b *block) bytes(from, to int) []byte { return b.region.mem[b.offset:][from:to:to] }
 
 const nextLife = 1 << 32
 
 func (b *block) buffer(from, to int) Buffer { return Buffer{b, uint32(b.state.Load() >> 32), from, to} }
 
-func (b *block) prepareReceive(d *domain) error {
-	if b.receiveIn == d {
+func (b *block) locateIn(d *domain) error {
+	if b.domain == d {
 		return nil
 	}
-	buf, err := d.locate(b, 0, len(b.mem))
+	buf, err := d.locate(b, 0, int(b.size))
 	if err == nil {
-		b.receiveIn, b.receive = d, buf
+		b.domain, b.whole = d, buf
 	}
 	return err
 }
@@ -46,7 +49,7 @@ func (b *block) prepareReceive(d *domain) error {
 // drop ends a hold. It takes nil.
 func (b *block) drop() {
 	if b != nil && b.last() {
-		b.class.put(b)
+		b.class.put()(b)
 	}
 }
 
@@ -101,10 +104,10 @@ func (b Buffer) live() bool {
 // Bytes is the memory itself. It is nil if that is foreign, or the buffer is spent or a bad range.
 // A pooled buffer starts with whatever it held last.
 func (b Buffer) Bytes() []byte {
-	if !b.live() || b.block.mem == nil {
+	if !b.live() || b.block.region.mem == nil {
 		return nil
 	}
-	return b.block.mem[b.from:b.to:b.to]
+	return b.block.bytes(b.from, b.to)
 }
 
 // Len is the length in bytes, or 0 for a bad range.
@@ -121,10 +124,14 @@ func (b Buffer) Slice(from, to int) Buffer {
 
 // Release gives a pooled buffer back. It does nothing to a [Region]'s.
 func (b Buffer) Release() error {
-	if b.takeAlone() {
-		b.block.class.put(b.block)
-		return nil
+	if !b.takeAlone() {
+		return b.releaseAny()
 	}
+	b.block.class.put()(b.block)
+	return nil
+}
+
+func (b Buffer) releaseAny() error {
 	if err := b.take(); err != nil {
 		return failure("release", err)
 	}

@@ -13,6 +13,7 @@ const (
 	sendDepth = 32
 	// Each poller of a device has room for four times the connections of the last, up to a limit.
 	fewestSeats, mostSeats = 16, 1024
+	pollBatch              = 64
 	sharedDepth            = 256
 )
 
@@ -25,19 +26,18 @@ type poller struct {
 	shared receiver
 	conns  []atomic.Pointer[Conn]
 	vacant []int // under the host's opening lock
-	wcs    [32]ibv.WC
+	wcs    [pollBatch]ibv.WC
 	ended  chan struct{} // closed when the goroutine returns
-	// A run of completions takes its spare blocks from the pool together, and gives those back
+	// A poll takes its spare blocks from the pool together, and gives those back
 	// together that it has freed.
 	spare, freed []*block
+	spares       [pollBatch]*block
 }
 
-func (p *poller) putBack() {
-	if len(p.spare) > 0 {
-		p.spare = putAll(p.spare)
-	}
-	if len(p.freed) > 0 {
-		p.freed = putAll(p.freed)
+// findSpares leaves at least one spare, and takes at most so many from the pool.
+func (p *poller) findSpares(most int) {
+	if len(p.spare) == 0 {
+		p.spare = p.host.pool.getSome(p.spares[:0], p.host.cfg.EagerSize, most)
 	}
 }
 
@@ -136,16 +136,20 @@ func (p *poller) settle(c *Conn) {
 // handle gives each run of completions to its connection.
 func (p *poller) handle(wcs []ibv.WC) {
 	for len(wcs) > 0 {
-		qp, n := wcs[0].QP, 1
-		for n < len(wcs) && wcs[n].QP == qp {
-			n++
-		}
+		qp, n := wcs[0].QP, 0
 		if c := p.conns[qp.ID()].Load(); c != nil && c.qp == qp {
-			c.complete(wcs[:n])
-		} else {
-			p.shared.recycle(wcs[:n])
+			n = c.complete(wcs)
 		}
-		wcs = wcs[n:]
+		if n == 0 {
+			p.shared.recycle(&wcs[0])
+		}
+		wcs = wcs[max(n, 1):]
+	}
+	if len(p.spare) > 0 {
+		p.spare = putAll(p.spare)
+	}
+	if len(p.freed) > 0 {
+		p.freed = putAll(p.freed)
 	}
 }
 
@@ -165,7 +169,7 @@ func (r *receiver) fill(h *Host, d *domain, queue recvQueue, depth int) error {
 	r.queue, r.pool = queue, &h.pool
 	for id := range depth {
 		b := r.pool.get(h.cfg.EagerSize)
-		if err := b.prepareReceive(d); err != nil {
+		if err := b.locateIn(d); err != nil {
 			b.drop()
 			return err
 		}
@@ -177,25 +181,21 @@ func (r *receiver) fill(h *Host, d *domain, queue recvQueue, depth int) error {
 }
 
 func (r *receiver) owe(id uint64) {
-	r.owed = append(r.owed, ibv.Receive{ID: id, Buf: r.slots[id].receive})
+	r.owed = append(r.owed, ibv.Receive{ID: id, Buf: r.slots[id].whole})
 }
 
-func (r *receiver) repost() (err error) {
-	if len(r.owed) > 0 {
-		_, err = r.queue.RecvList(r.owed)
-		r.owed = r.owed[:0]
-	}
+func (r *receiver) repost() error {
+	_, err := r.queue.RecvList(r.owed)
+	r.owed = r.owed[:0]
 	return err
 }
 
-// recycle takes back an SRQ's receives from a connection that has gone.
-func (r *receiver) recycle(wcs []ibv.WC) {
-	for i := range wcs {
-		if wcs[i].Op.IsRecv() && r.queue != nil {
-			r.owe(wcs[i].ID)
-		}
+// recycle takes back an SRQ's receive from a connection that has gone.
+func (r *receiver) recycle(wc *ibv.WC) {
+	if wc.Op.IsRecv() && r.queue != nil {
+		r.owe(wc.ID)
+		_ = r.repost() // it fails only on a lost device, of which the CQ tells
 	}
-	_ = r.repost() // it fails only on a lost device, of which the CQ tells
 }
 
 // free follows the closing of the queue.

@@ -14,7 +14,7 @@ const slabSize = 256 << 10
 // is kept too long can do harm, but not crash the process.
 type pool struct {
 	host    *Host
-	classes [31]class
+	classes [32]class
 	bytes   atomic.Int64
 	// own counts the buffers that receive queues and connections always have.
 	own atomic.Int64
@@ -29,21 +29,23 @@ type class struct {
 	_      [16]byte // to a cache line
 }
 
-func shiftFor(size int) int { return bits.Len(uint(max(size, leastEager) - 1)) }
+func shiftFor(size int) int { return bits.Len(uint(max(size-1, 0) | (leastEager - 1))) }
 
 // get gives a block of at least that size, with one holder.
 func (p *pool) get(size int) *block {
-	c := &p.classes[shiftFor(size)]
-	if c.mu.Lock(); len(c.free) == 0 {
-		p.grow(c, size)
-	}
-	last := len(c.free) - 1
-	b := c.free[last]
-	if c.free = c.free[:last]; last < c.unused {
-		c.unused = last
-	}
-	c.mu.Unlock()
-	return b
+	return inlined(func() *block {
+		c := &p.classes[shiftFor(size)%len(p.classes)]
+		if c.mu.Lock(); len(c.free) == 0 {
+			p.grow(c, size)
+		}
+		last := len(c.free) - 1
+		b := c.free[last]
+		if c.free = c.free[:last]; last < c.unused {
+			c.unused = last
+		}
+		c.mu.Unlock()
+		return b
+	})
 }
 
 // getSome is get for at least one block and at most so many, which it appends to list.
@@ -66,7 +68,7 @@ func (p *pool) grow(c *class, size int) {
 	r, blocks := newRegion(p.host, mem), make([]block, len(mem)/size)
 	for i := range blocks {
 		b := &blocks[i]
-		b.region, b.offset, b.mem, b.class = r, i*size, mem[i*size:][:size], c
+		b.region, b.offset, b.size, b.class = r, int32(i*size), int32(size), c
 		b.state.Store(1)
 		c.free = append(c.free, b)
 	}
@@ -74,10 +76,13 @@ func (p *pool) grow(c *class, size int) {
 	p.bytes.Add(int64(len(mem)))
 }
 
-func (c *class) put(b *block) {
-	c.mu.Lock()
-	c.free = append(c.free, b)
-	c.mu.Unlock()
+// put gives its body to be called at once, which the compiler then inlines.
+func (c *class) put() func(*block) {
+	return func(b *block) {
+		c.mu.Lock()
+		c.free = append(c.free, b)
+		c.mu.Unlock()
+	}
 }
 
 // putAll is put with one lock for each run of a class. It gives the list back empty.
@@ -107,7 +112,7 @@ func (p *pool) trim() {
 		c.mu.Unlock()
 		for _, b := range idle {
 			_ = b.region.deregister() // what fails is left to its device's Close
-			p.bytes.Add(-int64(len(b.mem)))
+			p.bytes.Add(-int64(b.size))
 		}
 	}
 }

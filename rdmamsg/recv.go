@@ -44,7 +44,7 @@ func (c *Conn) Recv(ctx context.Context) (Buffer, error) {
 	if c.zero(ctx) || ctx.Err() != nil {
 		return Buffer{}, c.check(ctx, verb)
 	}
-	if c.mu.Lock(); c.unread > 0 || c.reading > 0 || c.inbox.len() == 0 {
+	if c.mu.Lock(); c.unread|c.reading != 0 || c.inbox.len() == 0 {
 		if err := c.awaitMessage(ctx); err != nil {
 			if c.mu.Unlock(); err != io.EOF { //nolint:errorlint // that goes back as it is
 				err = c.failure(verb, err)
@@ -52,20 +52,21 @@ func (c *Conn) Recv(ctx context.Context) (Buffer, error) {
 			return Buffer{}, err
 		}
 	}
-	var msg Buffer
 	a := c.inbox.at(c.inbox.first)
+	c.stats.Received++
+	c.stats.ReceivedBytes += uint64(a.to - a.from)
+	// The sender of a large message waits to have its memory back.
+	if c.owed++; a.remote.Len > 0 || 2*c.owed >= c.window {
+		if c.reading -= int(a.remote.Len); c.cause == nil {
+			c.sendFrame(kindCredit)
+			c.post()
+		}
+	}
+	var msg Buffer
 	if a.block != nil {
 		msg = a.block.buffer(a.from, a.to)
 	}
-	large := int(a.remote.Len)
 	c.inbox.pop(a)
-	c.stats.Received++
-	c.stats.ReceivedBytes += uint64(msg.to - msg.from)
-	// The sender of a large message waits to have its memory back.
-	if c.owed, c.reading = c.owed+1, c.reading-large; (large > 0 || 2*c.owed >= c.window) && c.cause == nil {
-		c.sendFrame(kindCredit)
-		c.post()
-	}
 	c.mu.Unlock()
 	return msg, nil
 }
@@ -133,18 +134,16 @@ func (c *Conn) fetch() (again bool, _ error) {
 	return true, nil
 }
 
-// complete is the poller's call.
-func (c *Conn) complete(wcs []ibv.WC) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.detached {
-		c.poller.shared.recycle(wcs)
-		return
+// complete is the poller's call. It takes the leading completions that are the connection's, and counts them.
+func (c *Conn) complete(wcs []ibv.WC) (n int) {
+	if c.mu.Lock(); c.detached {
+		c.mu.Unlock()
+		return 0
 	}
 	completed, credited := c.completed, c.credited
 	arrived := false
-	for i := 0; i < len(wcs); i++ {
-		wc := &wcs[i]
+	for ; n < len(wcs) && wcs[n].QP == c.qp; n++ {
+		wc := &wcs[n]
 		if wc.Status != ibv.StatusSuccess {
 			c.fail(wc.Err())
 		} else if wc.ID == lastID {
@@ -152,7 +151,11 @@ func (c *Conn) complete(wcs []ibv.WC) {
 		} else if !wc.Op.IsRecv() {
 			c.retire(wc.ID + 1)
 		} else if arrived = true; !c.broken {
-			if err := c.arrive(wc, len(wcs)-i); err != nil {
+			if taken := c.arriveEager(wcs[n:]); taken > 0 {
+				n += taken - 1
+				continue
+			}
+			if err := c.arrive(wc); err != nil {
 				c.broken = true
 				c.fail(err)
 			}
@@ -160,36 +163,38 @@ func (c *Conn) complete(wcs []ibv.WC) {
 		if wc.Op.IsRecv() && (c.cause == nil || c.poller.srq != nil) {
 			c.receiver.owe(wc.ID)
 		}
-		if len(c.poller.spare) > 0 {
-			i += c.arriveMore(wcs[i+1:])
-		}
 	}
-	c.poller.putBack()
 	// The receives are back before any frame can return their credits.
-	if err := c.receiver.repost(); err != nil {
-		c.fail(err)
+	if len(c.receiver.owed) > 0 {
+		if err := c.receiver.repost(); err != nil {
+			c.fail(err)
+		}
 	}
 	c.heard = c.heard || arrived
 	if c.peerClosed && (c.closed || c.unread == 0 && c.lastRead <= c.completed) {
 		c.fail(errPeerClosed)
 	}
-	c.post()
+	if c.posted != c.requests.end {
+		c.post()
+	}
 	if arrived || completed < c.lastRead && c.completed != completed {
 		c.readers.wake()
 	}
 	if c.completed != completed || c.credited != credited || c.peerClosed {
 		c.writers.wake()
 	}
+	c.mu.Unlock()
+	return n
 }
 
-// arrive takes a frame, the first of at most so many.
-func (c *Conn) arrive(wc *ibv.WC, most int) (err error) {
+// arrive takes any frame.
+func (c *Conn) arrive(wc *ibv.WC) (err error) {
 	inBand, cfg := c.iwarp, &c.host.cfg
 	if wc.Op != ibv.OpRecv || (wc.Flags&ibv.WCImm == 0) != inBand || wc.Flags&ibv.WCInvalidated != 0 || c.peerClosed {
 		return protocolf("it sent what is no frame, or a frame after its last")
 	}
 	var f frame
-	if err := f.parse(c.receiver.slots[wc.ID].mem[:wc.Len], wc.Imm, inBand, cfg.MaxMessage); err != nil {
+	if err := f.parse(c.receiver.slots[wc.ID].bytes(0, int(wc.Len)), wc.Imm, inBand, cfg.MaxMessage); err != nil {
 		return err
 	}
 	if f.credits > 0 {
@@ -212,46 +217,54 @@ func (c *Conn) arrive(wc *ibv.WC, most int) (err error) {
 	default:
 		// The receive's block goes to the reader, and a spare takes its place.
 		p := c.poller
-		if len(p.spare) == 0 {
-			p.spare = c.host.pool.getSome(p.spare, cfg.EagerSize, most)
-		}
-		spare := p.spare[len(p.spare)-1]
-		if err := spare.prepareReceive(c.domain); err != nil {
+		p.findSpares(1)
+		spare := p.spare[0]
+		if err := spare.locateIn(c.domain); err != nil {
 			return err
 		}
 		a, slots := c.inbox.push(), c.receiver.slots
 		a.block, a.from, a.to = slots[wc.ID], f.from, f.to
-		slots[wc.ID], p.spare = spare, p.spare[:len(p.spare)-1]
+		slots[wc.ID], p.spare = spare, p.spare[1:]
 	}
 	return nil
 }
 
-// arriveMore takes the eager messages that follow one that arrive has taken, as long as they
-// need no call, and counts them. Their receives are owed.
-func (c *Conn) arriveMore(wcs []ibv.WC) (n int) {
-	cfg, r, spare := &c.host.cfg, c.receiver, c.poller.spare
-	if c.iwarp || c.stopped() {
+// arriveEager is arrive for the leading eager messages that need no call, which it counts.
+// Their receives are owed.
+func (c *Conn) arriveEager(wcs []ibv.WC) (n int) {
+	if c.iwarp || c.stopped() || wcs[0].Len == 0 {
 		return 0
 	}
-	inbox, owed := &c.inbox, r.owed[len(r.owed):cap(r.owed)]
-	wcs = wcs[:min(len(wcs), len(spare), len(owed), len(inbox.items)-inbox.len(), cfg.Window-inbox.len()-c.owed)]
-	for ; n < len(wcs); n++ {
-		wc, next := &wcs[n], spare[len(spare)-1-n]
-		if wc.Status != ibv.StatusSuccess || wc.Op != ibv.OpRecv || wc.Flags&(ibv.WCImm|ibv.WCInvalidated) != ibv.WCImm ||
-			wc.Len-1 >= uint32(cfg.MaxMessage) || next.receiveIn != c.domain {
-			break
+	p, r := c.poller, c.receiver
+	p.findSpares(len(wcs))
+	owed := r.owed[len(r.owed):cap(r.owed)]
+	n = c.swap(wcs[:min(len(wcs), len(p.spare), len(owed), len(c.inbox.items)-c.inbox.len(), c.host.cfg.Window-c.inbox.len()-c.owed)], owed, p.spare)
+	r.owed, p.spare = r.owed[:len(r.owed)+n], p.spare[n:]
+	return n
+}
+
+// swap is arriveEager's loop, which has few enough variables to keep them in registers.
+func (c *Conn) swap(wcs []ibv.WC, owed []ibv.Receive, spare []*block) int {
+	owed, spare = owed[:len(wcs)], spare[:len(wcs)]
+	for i, next := range spare {
+		wc := &wcs[i]
+		if wc.QP != c.qp || wc.Status != ibv.StatusSuccess || wc.Op != ibv.OpRecv || wc.Flags&(ibv.WCImm|ibv.WCInvalidated) != ibv.WCImm ||
+			wc.Len-1 >= uint32(c.host.cfg.MaxMessage) || next.domain != c.domain {
+			return i
 		}
-		if credits := uint64(wc.Imm - headerOf(kindEager, 0)); credits != 0 {
+		if wc.Imm != headerOf(kindEager, 0) {
+			credits := uint64(wc.Imm - headerOf(kindEager, 0))
 			if credits > c.sent-c.credited || c.large.len() > 0 { // or it is of another kind
-				break
+				return i
 			}
 			c.credited += credits
 		}
-		a, slot := inbox.at(inbox.end+uint64(n)), &r.slots[wc.ID]
-		a.to, owed[n].ID = int(wc.Len), wc.ID
-		a.block, *slot, owed[n].Buf = *slot, next, next.receive
+		to, slot := &owed[i], &c.receiver.slots[wc.ID]
+		to.ID = wc.ID
+		a := c.inbox.at(c.inbox.end)
+		a.to = int(wc.Len)
+		c.inbox.end++
+		a.block, *slot, to.Buf = *slot, next, next.whole
 	}
-	inbox.end += uint64(n)
-	r.owed, c.poller.spare = r.owed[:len(r.owed)+n], spare[:len(spare)-n]
-	return n
+	return len(wcs)
 }

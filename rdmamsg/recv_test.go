@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The frames of one poll take a shorter way from the second on, which must check as much.
+// The frames of one poll take a shorter way, which must check as much.
 func TestBadFrameInARun(t *testing.T) {
 	const size = 10
 	for want, c := range map[string]struct {
@@ -49,7 +49,7 @@ func TestBadFrameInARun(t *testing.T) {
 				spares = append(spares, to.host.pool.get(to.host.cfg.EagerSize))
 			}
 			for _, b := range spares {
-				require.NoError(t, b.prepareReceive(to.domain))
+				require.NoError(t, b.locateIn(to.domain))
 			}
 			for putAll(spares); len(to.inbox.items) <= burst; {
 				to.inbox.grow()

@@ -22,6 +22,7 @@ type RegionConfig struct {
 type Region struct {
 	host     *Host
 	whole    block
+	mem      []byte // nil if it is foreign
 	size     int
 	readOnly bool
 	register func(pd *ibv.PD, from, to int, cfg ibv.MRConfig) (*ibv.MR, error)
@@ -37,11 +38,11 @@ type registration struct {
 }
 
 func newRegion(h *Host, mem []byte) *Region {
-	r := &Region{host: h, size: len(mem), all: map[*domain]*registration{}}
+	r := &Region{host: h, mem: mem, size: len(mem), all: map[*domain]*registration{}}
 	r.register = func(pd *ibv.PD, from, to int, cfg ibv.MRConfig) (*ibv.MR, error) {
 		return pd.Register(mem[from:to], cfg)
 	}
-	r.whole.region, r.whole.mem = r, mem
+	r.whole.region = r
 	r.whole.state.Store(1)
 	return r
 }
@@ -138,22 +139,18 @@ func newDomain(dev *ibv.Device, access ibv.Access) (*domain, error) {
 }
 
 // locate gives a range of a block, on which the caller has a hold, as the domain's QPs name it.
-func (d *domain) locate(b *block, from, to int) (ibv.Buffer, error) {
-	return inlinedLocate(func() (_ ibv.Buffer, err error) {
-		if from == to {
-			return ibv.Buffer{}, nil
+func (d *domain) locate(b *block, from, to int) (_ ibv.Buffer, err error) {
+	if from == to {
+		return ibv.Buffer{}, nil
+	}
+	reg := b.region.latest.Load()
+	if reg == nil || reg.domain != d {
+		if reg, err = d.enter(b.region); err != nil {
+			return ibv.Buffer{}, err
 		}
-		reg := b.region.latest.Load()
-		if reg == nil || reg.domain != d {
-			if reg, err = d.enter(b.region); err != nil {
-				return ibv.Buffer{}, err
-			}
-		}
-		return reg.mr.Slice(b.offset+from, b.offset+to), nil
-	})
+	}
+	return reg.mr.Slice(int(b.offset)+from, int(b.offset)+to), nil
 }
-
-func inlinedLocate(body func() (ibv.Buffer, error)) (ibv.Buffer, error) { return body() }
 
 func (d *domain) enter(r *Region) (*registration, error) {
 	r.mu.Lock()
@@ -178,7 +175,7 @@ func (d *domain) enter(r *Region) (*registration, error) {
 
 // expose registers a range anew, with rights for the domain's peer.
 func (d *domain) expose(b *block, from, to int, access ibv.Access) (*ibv.MR, error) {
-	return b.region.register(d.pd, b.offset+from, b.offset+to, ibv.MRConfig{Access: access, ReadOnly: b.region.readOnly})
+	return b.region.register(d.pd, int(b.offset)+from, int(b.offset)+to, ibv.MRConfig{Access: access, ReadOnly: b.region.readOnly})
 }
 
 func (d *domain) close() error {

@@ -70,48 +70,74 @@ func (c *Conn) refuseGet(ctx context.Context, size int) error {
 
 // Send queues a message, and takes buf whatever the outcome. It waits while the peer is
 // [Config.Window] messages behind. If it gives an error, the message was not sent.
-func (c *Conn) Send(ctx context.Context, buf Buffer) (err error) {
-	const verb = "send"
-	if !buf.takeAlone() {
+func (c *Conn) Send(ctx context.Context, buf Buffer) error {
+	// The usual message is pooled and eager, has been in this domain before, and finds room.
+	switch {
+	case c.zero(ctx), ctx.Err() != nil, !buf.takeAlone():
 		if err := buf.take(); err != nil {
-			return failure(verb, err)
+			return failure("send", err)
 		}
+		return c.sendAny(ctx, buf)
+	case buf.block.domain != c.domain, buf.from < 0, uint(buf.to-buf.from-1) >= uint(c.eager), c.iwarp:
+		return c.sendAny(ctx, buf)
 	}
-	switch size := buf.to - buf.from; {
-	case c.zero(ctx) || ctx.Err() != nil:
+	if c.mu.Lock(); c.stopped() || !c.hasRoom() || c.requests.len() == len(c.requests.items) {
+		c.mu.Unlock()
+		return c.sendAny(ctx, buf)
+	}
+	c.count(buf.to - buf.from)
+	c.requests.at(c.posted).block = buf.block // there is room, so no request waits before it
+	id, header, payload := c.posted, headerOf(kindEager, c.owed), buf.block.whole.Slice(buf.from, buf.to)
+	c.posted, c.requests.end, c.owed = id+1, id+1, 0
+	var err error
+	if id+1-c.signalled < signalEvery { // constant flags need no check
+		err = c.qp.SendImm(id, payload, header, ibv.SendUnsignalled)
+	} else {
+		c.signalled, err = id+1, c.qp.SendImm(id, payload, header, 0)
+	}
+	if err != nil {
+		c.fail(err)
+	}
+	c.mu.Unlock()
+	return nil
+}
+
+// sendAny sends a buffer that has been taken.
+func (c *Conn) sendAny(ctx context.Context, buf Buffer) error {
+	const verb = "send"
+	err := c.check(ctx, verb)
+	if err != nil {
 		buf.block.drop()
-		return c.check(ctx, verb)
-	case !buf.usableOn(c.host):
-		err = buf.check(c.host)
-	case size > c.eager:
+		return err
+	}
+	switch err = buf.check(c.host); {
+	case err != nil:
+	case buf.Len() > c.eager:
 		err = c.sendLarge(ctx, buf)
 	default:
-		payload, refusal := c.domain.locate(buf.block, buf.from, buf.to)
-		if c.mu.Lock(); refusal != nil || c.stopped() || !c.hasRoom() {
-			if err = c.admit(ctx, 0, refusal); err != nil {
-				c.mu.Unlock()
-				break
-			}
-		}
-		c.count(size)
-		r, id := c.requests.push(), c.posted
-		header := headerOf(kindEager, c.owed)
-		if r.block, c.owed = buf.block, 0; c.iwarp {
-			r.buf, r.header = payload, header
-			c.post()
-		} else { // there is room, so no request waits before it
-			c.posted++
-			if err := c.qp.SendImm(id, payload, header, c.flagsFor(id, false)); err != nil {
-				c.fail(err)
-			}
-		}
-		c.mu.Unlock()
-		return nil
+		err = c.sendEager(ctx, buf)
 	}
 	if err != nil {
 		buf.block.drop()
 	}
 	return c.failure(verb, err)
+}
+
+func (c *Conn) sendEager(ctx context.Context, buf Buffer) error {
+	payload, err := c.domain.locate(buf.block, buf.from, buf.to)
+	if err == nil && buf.Len() > 0 && buf.block.class != nil {
+		err = buf.block.locateIn(c.domain)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err = c.admit(ctx, 0, err); err != nil {
+		return err
+	}
+	c.count(buf.Len())
+	r := c.sendFrame(kindEager)
+	r.block, r.buf = buf.block, payload
+	c.post()
+	return nil
 }
 
 func (c *Conn) sendLarge(ctx context.Context, buf Buffer) error {
@@ -216,7 +242,7 @@ func (c *Conn) post() {
 // postDescribed posts a frame that starts with bytes of the connection's own.
 func (c *Conn) postDescribed(id uint64, r *request, flags ibv.SendFlags) error {
 	at := int(id%sendDepth) * controlSize
-	b := c.control.block.mem[at:at]
+	b := c.control.block.bytes(at, at+controlSize)[:0]
 	if c.iwarp {
 		b = binary.BigEndian.AppendUint32(b, r.header)
 	}
