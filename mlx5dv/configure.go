@@ -23,7 +23,7 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 	if k == nil || qp == nil || layout == nil {
 		return k.configureAny(qp, id, layout, flags)
 	}
-	// These quick checks are for Buffers on the direct path.
+	// These quick checks are for Buffers on the direct path, and for a signature that is like the last.
 	ring, direct := ringdriver.PosterOf(qp).Ring.(*queuePair)
 	switch l := layout; {
 	case !direct, flags&^keyFlags != 0, len(l.Buffers) > ring.keyEntries, len(l.Buffers) > k.cfg.MaxEntries,
@@ -33,7 +33,7 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 	s := &ring.sq
 	s.requests.Enter()
 	var length uint64
-	switch {
+	switch { // a layout that wraps takes the long way too
 	case k.closed.Load(), s.requests.Admits() != k.domain, !s.requests.SawRoom(), len(layout.Buffers) > s.segmentsFrom(s.entries()):
 		goto slow
 	}

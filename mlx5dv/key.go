@@ -47,7 +47,8 @@ type Key struct {
 	queue atomic.Pointer[datapath.Queue]
 	seq   uint32
 
-	// mu comes after the lock of a send queue, and guards verbs and the rest.
+	// mu comes after the lock of a send queue, and guards verbs and the rest. A key
+	// with no signature needs none of them on the direct path.
 	mu        datapath.Lock
 	signature keySignature
 	provider  providerLayout

@@ -4,6 +4,17 @@
 // that they were just stored with, which lets the CPU forward them. The write-combining
 // buffer joins them again.
 #define COPY_BLOCK \
+	MOVQ 0(SI), AX; MOVQ AX, 0(DI); \
+	MOVQ 8(SI), AX; MOVQ AX, 8(DI); \
+	MOVQ 16(SI), AX; MOVQ AX, 16(DI); \
+	MOVQ 24(SI), AX; MOVQ AX, 24(DI); \
+	MOVQ 32(SI), AX; MOVQ AX, 32(DI); \
+	MOVQ 40(SI), AX; MOVQ AX, 40(DI); \
+	MOVQ 48(SI), AX; MOVQ AX, 48(DI); \
+	MOVQ 56(SI), AX; MOVQ AX, 56(DI)
+
+// COPY_BLOCK_WIDE stores 16 bytes at a time, as UCX does to a BlueFlame register.
+#define COPY_BLOCK_WIDE \
 	MOVQ 0(SI), X0; MOVHPS 8(SI), X0; MOVUPS X0, 0(DI); \
 	MOVQ 16(SI), X0; MOVHPS 24(SI), X0; MOVUPS X0, 16(DI); \
 	MOVQ 32(SI), X0; MOVHPS 40(SI), X0; MOVUPS X0, 32(DI); \
@@ -69,7 +80,7 @@ TEXT ·RingCopy(SB), NOSPLIT, $0-56
 	SFENCE // the record before the doorbell
 
 block:
-	COPY_BLOCK
+	COPY_BLOCK_WIDE
 	DECQ CX
 	JZ   done
 	ADDQ $64, DI

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,8 @@ func keyCases() []testCase {
 		test("invalidate", keyInvalidate),
 		test("bad_layouts", badLayouts),
 		test("closing", keyClosing),
+		test("closing_under_two_QPs", keyClosingInUse),
+		test("bad_signatures", badSignatures, Signatures),
 		test("insert_and_strip", insertAndStrip, Signatures),
 		test("signature_vectors", signatureVectors, Signatures),
 		test("damaged_blocks", damagedBlocks, Signatures),
@@ -173,6 +176,65 @@ func keyClosing(e *env) {
 	key = e.key(mlx5dv.KeyConfig{})
 	check(e.pd.Close())
 	e.refused(key.Close(), os.ErrClosed)
+}
+
+// A key that closes while two QPs configure it must not come back to life.
+func keyClosingInUse(e *env) {
+	a, b := e.keyed()
+	layout := mlx5dv.Layout{Buffers: []ibv.Buffer{a.buf(0, 8)}}
+	for range 20 {
+		key := e.key(mlx5dv.KeyConfig{})
+		whole := a.configure(key, layout)
+		check(key.Invalidate(a.QP, 1, 0))
+		e.next(a.SendCQ())
+		var (
+			group sync.WaitGroup
+			errs  [2]error
+		)
+		for i, s := range []*side{a, b} {
+			group.Go(func() { _, errs[i] = key.Configure(s.QP, 2, &layout, 0) })
+		}
+		closing := key.Close()
+		group.Wait()
+		for i, s := range []*side{a, b} {
+			if errs[i] != nil {
+				e.refused(errs[i], os.ErrClosed)
+			} else if e.next(s.SendCQ()).Status != ibv.StatusSuccess { // the key went first
+				a, b = e.keyed()
+			}
+		}
+		if closing != nil {
+			e.refused(closing, syscall.EBUSY)
+			check(key.Close())
+		}
+		e.refused(a.Send(3, whole), ibv.ErrBadBuffer, "closed")
+	}
+}
+
+// Each bad layout follows a good one that is much like it.
+func badSignatures(e *env) {
+	a, _ := e.keyed()
+	key, t10 := e.key(signing), mlx5dv.Protection{Guard: mlx5dv.GuardT10CRC}
+	opts := mlx5dv.QPOptions{KeyEntries: 8}
+	plain, _ := join(e.vendorSide(ibv.QPConfig{}, opts), e.vendorSide(ibv.QPConfig{}, opts), patient)
+	good := mlx5dv.Layout{Buffers: []ibv.Buffer{a.buf(0, 2*520)}, Memory: t10, Wire: mlx5dv.Protection{Guard: mlx5dv.GuardCRC32C}}
+	for word, spoil := range map[string]func(l *mlx5dv.Layout){
+		"a block with its signature 520": func(l *mlx5dv.Layout) { l.Buffers = []ibv.Buffer{a.buf(0, 1024)} },
+		"a block on the wire 4096":       func(l *mlx5dv.Layout) { l.Wire.BlockSize = 4096 },
+		"blocks of 500":                  func(l *mlx5dv.Layout) { l.Memory.BlockSize = 500 },
+		"has no tags":                    func(l *mlx5dv.Layout) { l.Wire.RefTag = 1 },
+		"Escape 3":                       func(l *mlx5dv.Layout) { l.Memory.Escape = 3 },
+	} {
+		require.Equal(e, 2*516, a.configure(key, good).Len())
+		bad := good
+		spoil(&bad)
+		for range 2 {
+			e.refused(errorOf(key.Configure(a.QP, 1, &bad, 0)), os.ErrInvalid, word)
+		}
+	}
+	a.configure(key, good)
+	e.refused(errorOf(key.Configure(plain.QP, 1, &good, 0)), os.ErrInvalid, "with Signatures")
+	a.ping()
 }
 
 var signing = mlx5dv.KeyConfig{Signature: true}
