@@ -59,7 +59,7 @@ var (
 func (b Batch) To(dest Dest) Batch {
 	datapath.InlinedVoid(func() {
 		switch qp := b.qp; {
-		case qp == nil, !qp.sq.epoch.Is(b.epoch):
+		case qp == nil, qp.sq.epoch.Load() != b.epoch:
 		case qp.sq.takes(dest):
 			qp.sq.aim(dest)
 		default:
@@ -118,7 +118,7 @@ func (b Batch) FetchAdd(id uint64, buf Buffer, at RemoteBuffer, add uint64, flag
 // the doorbell for all that came before it.
 func (b Batch) Post(wr *SendWR) error {
 	switch {
-	case b.qp == nil || !b.qp.sq.epoch.Is(b.epoch):
+	case b.qp == nil || b.qp.sq.epoch.Load() != b.epoch:
 		return errBatchEnded
 	case b.qp.sq.addressed && wr != nil && wr.Dest != (Dest{}):
 		return b.qp.postAddressed(wr)

@@ -15,9 +15,8 @@ type sendQueue struct {
 	// addressed says that each request has the Queue's Dest, and byHandle that this has an AH.
 	addressed, byHandle bool
 	// leastNum is the lowest Dest.QPN that the quick check of a send takes, and leastDest the lowest
-	// that the Queue's Dest may have. handles is the tag of the domain that its AH must be in.
+	// that the Queue's Dest may have.
 	leastNum, leastDest uint32
-	handles             uint64
 	blocks              *datapath.BlockRing
 	epoch               datapath.Epoch // advances when a Batch fails or ends
 	// The quick checks take a payload of up to so many bytes: to a Dest with an AH and without,
@@ -27,8 +26,9 @@ type sendQueue struct {
 	ring                          datapath.Sender
 	datapath.Queue
 
-	failure error // of the open Batch
-	full    error // made once, for callers meet it all the time
+	handles uint64 // the tag of the domain that the AH of the Queue's Dest must be in
+	failure error  // of the open Batch
+	full    error  // made once, for callers meet it all the time
 	// joined holds an inline payload that came in several buffers, or in none.
 	joined datapath.Region
 }

@@ -105,14 +105,6 @@ const (
 	viaBatch       // the only one whose Batch has an epoch
 )
 
-// hasRoom may say no for a batch or a list that has used up the room that it saw at its start.
-func (q *sendQueue) hasRoom(via entry) bool {
-	if via == viaQP {
-		return q.HasRoom()
-	}
-	return q.SawRoom()
-}
-
 // writesItself reports whether a request of one buffer goes to the ring with no call to the driver.
 func (q *sendQueue) writesItself(via entry, flags SendFlags) bool {
 	return via == viaBatch && flags&SendInline == 0 && q.blocks.Extra == 0
@@ -120,18 +112,19 @@ func (q *sendQueue) writesItself(via entry, flags SendFlags) bool {
 
 // Each function below is one kind of request, for a QP, a Batch and PostSend. mode is
 // 0 or Batched. What fails the quick checks goes on as a SendWR, to be posted or refused.
+// So does a request of a batch or a list that has used up the room that it saw at its start.
 //
 // The checks are cases, for the compiler makes a value, not a branch, of "a || b" with inlined
 // calls. They are in one body, for each level of inlining that does nothing else costs a NOP.
 
 func (b Batch) send(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+		if via == viaBatch && (b.qp == nil || b.qp.sq.epoch.Load() != b.epoch) {
 			return errBatchEnded
 		}
 		q, in := &b.qp.sq, buf.inside()
 		switch {
-		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), !q.hasRoom(via):
+		case !in.Within(q.longest[op]), !q.Takes(in), !q.takesFlags(op, in, flags), !q.Fits(via == viaQP):
 			return b.qp.postPlain(mode, op, flags, id, buf, imm)
 		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
 			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, datapath.Dest{})
@@ -146,13 +139,13 @@ func (b Batch) send(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 
 func (b Batch) sendGather(via entry, mode datapath.Request, id uint64, bufs []Buffer, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+		if via == viaBatch && (b.qp == nil || b.qp.sq.epoch.Load() != b.epoch) {
 			return errBatchEnded
 		}
 		q := &b.qp.sq
 		length := q.StageUsual(q.Admits(), insides(bufs))
 		switch {
-		case length-1 >= q.longest[OpSend], flags&^plainFlags != 0, !q.hasRoom(via):
+		case length-1 >= q.longest[OpSend], flags&^plainFlags != 0, !q.Fits(via == viaQP):
 			return b.qp.postGather(mode, flags, id, datapath.NoEscape(bufs))
 		}
 		if err = q.ring.Send(id, datapath.NewBuffer(nil, 0, length), mode|datapath.Listed|request(OpSend, flags)); err != nil {
@@ -164,7 +157,7 @@ func (b Batch) sendGather(via entry, mode datapath.Request, id uint64, bufs []Bu
 
 func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, to Dest, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+		if via == viaBatch && (b.qp == nil || b.qp.sq.epoch.Load() != b.epoch) {
 			return errBatchEnded
 		}
 		q, in := &b.qp.sq, buf.inside()
@@ -175,7 +168,7 @@ func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Bu
 			}
 		}
 		switch {
-		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN > maxPSN, to.QPN < q.leastNum, !q.hasRoom(via):
+		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN > maxPSN, to.QPN < q.leastNum, !q.Fits(via == viaQP):
 			goto slow
 		case q.writesItself(via, flags):
 			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, to.inside())
@@ -192,12 +185,12 @@ func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Bu
 
 func (b Batch) rdma(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, imm uint32, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+		if via == viaBatch && (b.qp == nil || b.qp.sq.epoch.Load() != b.epoch) {
 			return errBatchEnded
 		}
 		q, in := &b.qp.sq, buf.inside()
 		switch {
-		case !in.Within(q.longest[op]), !in.In(q.Admits()), !q.takesFlags(op, in, flags), in.Len() > remote.Len, !q.hasRoom(via):
+		case !in.Within(q.longest[op]), !q.Takes(in), !q.takesFlags(op, in, flags), in.Len() > remote.Len, !q.Fits(via == viaQP):
 			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf, Remote: remote})
 		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
 			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), remote.Addr, remote.Key, datapath.Dest{})
@@ -212,13 +205,13 @@ func (b Batch) rdma(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 
 func (b Batch) atomic(via entry, mode datapath.Request, op Op, id uint64, buf Buffer, remote RemoteBuffer, compare, operand uint64, flags SendFlags) error {
 	return inlinedInner(func() (err error) {
-		if via == viaBatch && (b.qp == nil || !b.qp.sq.epoch.Is(b.epoch)) {
+		if via == viaBatch && (b.qp == nil || b.qp.sq.epoch.Load() != b.epoch) {
 			return errBatchEnded
 		}
 		q, in := &b.qp.sq, buf.inside()
 		switch {
 		case in.Len() != atomicSize, remote.Len < atomicSize, remote.Addr%atomicSize != 0,
-			q.longest[op] == 0, !in.In(q.Admits()), flags&^plainFlags != 0, !q.hasRoom(via):
+			q.longest[op] == 0, !q.Takes(in), flags&^plainFlags != 0, !q.Fits(via == viaQP):
 			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Buf: buf, Remote: remote, Compare: compare, Operand: operand})
 		}
 		if err = q.ring.Atomic(id, in, mode|request(op, flags).With(remote.Key), remote.Addr, compare, operand); err != nil {

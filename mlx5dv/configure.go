@@ -34,7 +34,7 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 	s.requests.Enter()
 	var length uint64
 	switch { // a layout that wraps takes the long way too
-	case k.closed.Load(), s.requests.Admits() != k.domain, !s.requests.SawRoom(), len(layout.Buffers) > s.segmentsFrom(s.entries()):
+	case k.closed.Load(), s.requests.Admits() != k.domain, !s.requests.Fits(false), len(layout.Buffers) > s.segmentsFrom(s.entries()):
 		goto slow
 	}
 	if length = writeBuffers(s.entries(), layout, k.domain); length-1 >= datapath.MaxMessage-1 {
@@ -95,8 +95,10 @@ func (k *Key) configureAny(qp *ibv.QP, id uint64, l *Layout, flags ibv.SendFlags
 	defer p.Queue.Leave()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := p.Refusal(); err != nil {
-		return none, err
+	if !p.Queue.IsOpen() || !p.Queue.HasRoom() {
+		if err := p.Refusal(); err != nil {
+			return none, err
+		}
 	}
 	if k.closed.Load() {
 		return none, k.object.Do(configureVerb, func() error { return fmt.Errorf("closing it has failed half way: %w", syscall.EINVAL) })
@@ -153,6 +155,10 @@ type providerLayout struct {
 	pattern []libmlx5.Interleaved
 }
 
+var providerFlags = datapath.CommandTable(func(r datapath.Request) cgo.SendFlags {
+	return datapath.TranslateFlags(r, cgo.SendSignaled, 0, cgo.SendFence, 0)
+})
+
 func (c *providerLayout) post(p *datapath.Poster, key *libmlx5.Key, id uint64, r datapath.Request, l *Layout) error {
 	if c.head == nil {
 		c.head = new(libmlx5.KeyLayout)
@@ -176,8 +182,7 @@ func (c *providerLayout) post(p *datapath.Poster, key *libmlx5.Key, id uint64, r
 		c.pattern = append(c.pattern, libmlx5.Interleaved{Addr: b.Addr(), Size: uint32(s.Size), Skip: uint32(s.Skip), LKey: b.LKey()})
 		entries = unsafe.Pointer(unsafe.SliceData(c.pattern))
 	}
-	flags := datapath.TranslateFlags(r, cgo.SendSignaled, 0, cgo.SendFence, 0)
-	err := key.Configure((*cgo.QP)(p.Ring.Handle()), p.Ring.(datapath.Recorder).Record(id, r), flags, c.head, entries)
+	err := key.Configure((*cgo.QP)(p.Ring.Handle()), p.Ring.(datapath.Recorder).Record(id, r), providerFlags[r.Command()], c.head, entries)
 	if err != nil {
 		p.Queue.Unpush(1)
 	}

@@ -46,6 +46,9 @@ func (q *Queue) IsOpen() bool { return q.admits.Load() == q.domain && q.domain !
 // Admits is the domain's tag while the gate is open, and otherwise no tag at all.
 func (q *Queue) Admits() uint64 { return q.admits.Load() }
 
+// Takes reports whether the gate is open, and a buffer that is not empty is of an open region of the domain.
+func (q *Queue) Takes(b Buffer) bool { return q.admits.Load() == load64(&b.region.Domain) }
+
 // Enter takes the posters' lock. The poster must look at the gate next, and leave
 // the queue and its ring alone if that is shut.
 //
@@ -113,15 +116,3 @@ func (q *Queue) AwaitGate() Gate {
 	}
 	return q.Gate()
 }
-
-// Epoch is a count that only the holder of a lock advances, and anyone may compare.
-type Epoch struct{ count atomic.Uint64 }
-
-// Load gives the count.
-func (e *Epoch) Load() uint64 { return load64(&e.count) }
-
-// Is compares the count.
-func (e *Epoch) Is(count uint64) bool { return load64(&e.count) == count }
-
-// Advance adds one.
-func (e *Epoch) Advance() { store64(&e.count, e.Load()+1) }

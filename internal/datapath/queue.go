@@ -128,16 +128,15 @@ func (q *Queue) Tail() uint32 { return LoadAcquire(&q.tail) }
 
 // HasRoom reports to the poster that a request fits. It looks at the poller's cache
 // line only when what it last saw there is used up.
-func (q *Queue) HasRoom() bool {
-	if q.head != q.limit {
-		return true
+func (q *Queue) HasRoom() bool { return q.Fits(true) }
+
+// Fits is HasRoom that looks only if it may.
+func (q *Queue) Fits(mayLook bool) bool {
+	if mayLook && q.head == q.limit {
+		q.limit = q.Tail() + q.depth
 	}
-	q.limit = q.Tail() + q.depth
 	return q.head != q.limit
 }
-
-// SawRoom is HasRoom that never looks.
-func (q *Queue) SawRoom() bool { return q.head != q.limit }
 
 // Room is how many of n requests fit.
 func (q *Queue) Room(n int) int {

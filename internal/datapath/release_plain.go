@@ -21,6 +21,14 @@ func StoreRelease(p *uint32, v uint32) { *p = v }
 // and then cannot fold an inlined condition into its caller's branch.
 func LoadAcquire(p *uint32) uint32 { return *p }
 
-func load32(p *atomic.Uint32) uint32     { return *(*uint32)(unsafe.Pointer(p)) }
-func load64(p *atomic.Uint64) uint64     { return *(*uint64)(unsafe.Pointer(p)) }
-func store64(p *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(p)) = v }
+func load32(p *atomic.Uint32) uint32 { return *(*uint32)(unsafe.Pointer(p)) }
+func load64(p *atomic.Uint64) uint64 { return *(*uint64)(unsafe.Pointer(p)) }
+
+// Epoch is a count that only the holder of a lock advances, and anyone may read.
+type Epoch struct{ count uint64 }
+
+// Load gives the count.
+func (e *Epoch) Load() uint64 { return e.count }
+
+// Advance adds one.
+func (e *Epoch) Advance() { e.count++ }
