@@ -28,17 +28,24 @@ type poller struct {
 	vacant []int // under the host's opening lock
 	wcs    [pollBatch]ibv.WC
 	ended  chan struct{} // closed when the goroutine returns
-	// A poll takes its spare blocks from the pool together, and gives those back
-	// together that it has freed.
+	// Spare blocks come from the pool together, and wait in spares to replace receives. A run of
+	// completions gives those back together that it has freed.
 	spare, freed []*block
 	spares       [pollBatch]*block
 }
 
 // findSpares leaves at least one spare, and takes at most so many from the pool.
 func (p *poller) findSpares(most int) {
-	if len(p.spare) == 0 {
-		p.spare = p.host.pool.getSome(p.spares[:0], p.host.cfg.EagerSize, most)
+	if pool := &p.host.pool; len(p.spare) == 0 {
+		p.spare = pool.getSome(p.spares[:0], p.host.cfg.EagerSize, most)
+		pool.own.Add(int64(len(p.spare)))
 	}
+}
+
+// useSpares gives up the first n.
+func (p *poller) useSpares(n int) {
+	p.spare = p.spare[n:]
+	p.host.pool.own.Add(-int64(n))
 }
 
 // recvDepth is what a connection's peer may have under way: messages, their credits, and a close.
@@ -94,6 +101,7 @@ func (p *poller) leave(c *Conn) {
 
 func (p *poller) run() {
 	defer close(p.ended)
+	defer func() { putAll(p.spare); p.useSpares(len(p.spare)) }()
 	for {
 		n, err := p.cq.Wait(p.ctx, p.wcs[:])
 		if p.handle(p.wcs[:n]); p.ctx.Err() != nil {
@@ -144,12 +152,6 @@ func (p *poller) handle(wcs []ibv.WC) {
 			p.shared.recycle(&wcs[0])
 		}
 		wcs = wcs[max(n, 1):]
-	}
-	if len(p.spare) > 0 {
-		p.spare = putAll(p.spare)
-	}
-	if len(p.freed) > 0 {
-		p.freed = putAll(p.freed)
 	}
 }
 

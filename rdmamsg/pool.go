@@ -16,7 +16,7 @@ type pool struct {
 	host    *Host
 	classes [32]class
 	bytes   atomic.Int64
-	// own counts the buffers that receive queues and connections always have.
+	// own counts the buffers that receive queues, pollers and connections keep for themselves.
 	own atomic.Int64
 }
 

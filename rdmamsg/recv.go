@@ -164,6 +164,9 @@ func (c *Conn) complete(wcs []ibv.WC) (n int) {
 			c.receiver.owe(wc.ID)
 		}
 	}
+	if p := c.poller; len(p.freed) > 0 {
+		p.freed = putAll(p.freed)
+	}
 	// The receives are back before any frame can return their credits.
 	if len(c.receiver.owed) > 0 {
 		if err := c.receiver.repost(); err != nil {
@@ -224,7 +227,8 @@ func (c *Conn) arrive(wc *ibv.WC) (err error) {
 		}
 		a, slots := c.inbox.push(), c.receiver.slots
 		a.block, a.from, a.to = slots[wc.ID], f.from, f.to
-		slots[wc.ID], p.spare = spare, p.spare[1:]
+		slots[wc.ID] = spare
+		p.useSpares(1)
 	}
 	return nil
 }
@@ -239,7 +243,8 @@ func (c *Conn) arriveEager(wcs []ibv.WC) (n int) {
 	p.findSpares(len(wcs))
 	owed := r.owed[len(r.owed):cap(r.owed)]
 	n = c.swap(wcs[:min(len(wcs), len(p.spare), len(owed), len(c.inbox.items)-c.inbox.len(), c.host.cfg.Window-c.inbox.len()-c.owed)], owed, p.spare)
-	r.owed, p.spare = r.owed[:len(r.owed)+n], p.spare[n:]
+	r.owed = r.owed[:len(r.owed)+n]
+	p.useSpares(n)
 	return n
 }
 
