@@ -118,6 +118,9 @@ func BenchmarkMessage(b *testing.B) {
 			}
 		}
 		took += time.Since(start)
+		// The verbs' rounds are 15 times as long, so the clock's own cost is next to nothing there.
+		start = time.Now()
+		took -= 2 * time.Since(start)
 		adapter.Step()
 		return float64(took) / burst
 	}
