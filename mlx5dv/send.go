@@ -25,6 +25,8 @@ const (
 	extraFence = uint32(flagSmallFence)
 	// extraSignature is set for good if libmlx5 made the QP with signatures.
 	extraSignature uint32 = 1 << 8
+	// The top half is the stream, on its way to finishAny. This shift takes it there from the control segment.
+	extraStreamShift = 24
 )
 
 func newSendRing(dv libmlx5.QP, num uint32, requests *datapath.Queue, addressing datapath.Addressing) sendRing {
@@ -101,7 +103,8 @@ func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.
 	return datapath.Inlined(func() error {
 		s := &qp.sq
 		if r&(datapath.Listed|datapath.Inline) != 0 || s.Extra != 0 {
-			qp.finishAny(id, b, r, wqe, n, stream)
+			s.Extra |= uint32(stream >> extraStreamShift)
+			qp.finishAny(id, b, r, wqe, n)
 			return nil
 		}
 		at, last := s.Posted, wqe
@@ -119,15 +122,17 @@ func (qp *queuePair) finish(wqe unsafe.Pointer, n uint32, id uint64, b datapath.
 }
 
 // finishAny is finish for any payload, and for Extra.
-func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32, stream uint64) {
+func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request, wqe unsafe.Pointer, n uint32) {
 	s := &qp.sq
 	switch {
 	case r&datapath.Listed != 0:
 		list := qp.sq.requests.List()
+		at, wrap := uintptr(s.Posted)*blockSize+uintptr(n)*segmentSize, uintptr(s.Mask)*blockSize|(blockSize-1)
 		for i := range list {
-			*(*words)(s.segment(n)) = listedWords(&list[i])
-			n++
+			*(*words)(unsafe.Add(s.First, at&wrap)) = listedWords(&list[i])
+			at += segmentSize
 		}
+		n += uint32(len(list))
 	case r&datapath.Inline != 0:
 		n += s.writeInline(s.segment(n), b.Bytes())
 	case b.Len() != 0:
@@ -135,11 +140,9 @@ func (qp *queuePair) finishAny(id uint64, b datapath.Buffer, r datapath.Request,
 		n++
 	}
 	at := s.Posted
-	*(*words)(wqe) = s.Control(at, n, r, stream)
+	*(*words)(wqe) = s.Control(at, n, r, 0)
 	if s.Extra != 0 {
-		if r&datapath.Fence == 0 {
-			(*words)(wqe).Second |= be.Of64(tailFlags(controlFlags(s.Extra & extraFence)))
-		}
+		(*words)(wqe).Second |= be.Of64(fenced(r, s.Extra) | tailStream(uint16(s.Extra>>16)))
 		if s.Extra &= extraSignature; s.Extra != 0 {
 			s.sign(at, n)
 		}

@@ -20,7 +20,7 @@ func (s *sendRing) startUMR(flags uint8, listSize uint16, mask uint64) *keySegme
 
 // finishUMR posts a change of that key, of so many blocks.
 func (qp *queuePair) finishUMR(id uint64, r datapath.Request, blocks, key uint32) {
-	qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.Block(qp.sq.Posted), blocks*segmentsPerBlock, 0)
+	qp.finishAny(id, datapath.Buffer{}, r.Without().With(key), qp.sq.Block(qp.sq.Posted), blocks*segmentsPerBlock)
 	qp.sq.Extra |= extraFence
 }
 
