@@ -127,7 +127,7 @@ func (b Batch) send(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 		case !in.Within(q.longest[op]), !q.Takes(in), !q.takesFlags(op, in, flags), !q.Fits(via == viaQP):
 			return b.qp.postPlain(mode, op, flags, id, buf, imm)
 		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
-			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, datapath.Dest{})
+			datapath.AddToBlocks()(q.blocks, &q.Queue, id, in, request(op, flags).With(imm), 0, 0, datapath.Dest{})
 			return nil
 		}
 		if err = q.ring.Send(id, in, mode|request(op, flags).With(imm)); err != nil {
@@ -171,7 +171,7 @@ func (b Batch) sendTo(via entry, mode datapath.Request, op Op, id uint64, buf Bu
 		case !in.Within(longest), !in.In(admits), !q.takesFlags(OpSend, in, flags), to.QPN > maxPSN, to.QPN < q.leastNum, !q.Fits(via == viaQP):
 			goto slow
 		case q.writesItself(via, flags):
-			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), 0, 0, to.inside())
+			datapath.AddToBlocks()(q.blocks, &q.Queue, id, in, request(op, flags).With(imm), 0, 0, to.inside())
 			return nil
 		}
 		if err = q.ring.SendTo(id, in, mode|request(op, flags).With(imm), (*datapath.Address)(unsafe.Pointer(to.AH)), to.QPN, to.QKey); err != nil {
@@ -193,7 +193,7 @@ func (b Batch) rdma(via entry, mode datapath.Request, op Op, id uint64, buf Buff
 		case !in.Within(q.longest[op]), !q.Takes(in), !q.takesFlags(op, in, flags), in.Len() > remote.Len, !q.Fits(via == viaQP):
 			return b.qp.postOne(mode, &SendWR{ID: id, Op: op, Flags: flags, Imm: imm, Buf: buf, Remote: remote})
 		case q.writesItself(via, flags) && q.addressed == q.Dest.Set:
-			q.blocks.Add()(&q.Queue, id, in, request(op, flags).With(imm), remote.Addr, remote.Key, datapath.Dest{})
+			datapath.AddToBlocks()(q.blocks, &q.Queue, id, in, request(op, flags).With(imm), remote.Addr, remote.Key, datapath.Dest{})
 			return nil
 		}
 		if err = q.ring.RDMA(id, in, mode|request(op, flags).With(imm), remote.Addr, remote.Key); err != nil {

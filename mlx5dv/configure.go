@@ -41,8 +41,8 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 		goto slow
 	}
 	if r := datapath.NewRequest(datapath.OpConfigureKey, uint16(flags)); !k.cfg.Signature {
-		umr, _, n := s.startKey()(layout, uint32(len(layout.Buffers)), length)
-		ring.finishKey()(id, r, k, umr, n)
+		umr, _, n := startKey()(s, layout, uint32(len(layout.Buffers)), length)
+		finishKey()(ring, id, r, k, umr, n)
 	} else {
 		k.mu.Lock()
 		stored := length
@@ -56,7 +56,7 @@ func (k *Key) Configure(qp *ibv.QP, id uint64, layout *Layout, flags ibv.SendFla
 			goto slow
 		}
 	}
-	k.posted()(s.requests)
+	posted()(k, s.requests)
 	s.requests.Leave()
 	return ibv.Buffer(datapath.NewBuffer(&k.region, 0, length)), nil
 slow:
@@ -67,8 +67,8 @@ slow:
 const keyFlags = ibv.SendUnsignalled | ibv.SendFence
 
 // posted notes that the queue's newest request configures the key.
-func (k *Key) posted() func(*datapath.Queue) {
-	return func(q *datapath.Queue) {
+func posted() func(*Key, *datapath.Queue) {
+	return func(k *Key, q *datapath.Queue) {
 		if datapath.StoreRelease(&k.seq, q.Head()-1); k.queue.Load() != q {
 			k.queue.Store(q)
 		}
@@ -123,11 +123,11 @@ func (k *Key) configureAny(qp *ibv.QP, id uint64, l *Layout, flags ibv.SendFlags
 	case k.cfg.Signature:
 		ring.postSigned(id, r, k, l, uint32(l.entries()), stored)
 	default:
-		umr, _, n := ring.sq.startKey()(l, uint32(l.entries()), stored)
-		ring.finishKey()(id, r, k, umr, n)
+		umr, _, n := startKey()(&ring.sq, l, uint32(l.entries()), stored)
+		finishKey()(ring, id, r, k, umr, n)
 	}
 	k.signature.direct, k.signature.guards = direct, [2]Guard{l.Memory.Guard, l.Wire.Guard}
-	k.posted()(p.Queue)
+	posted()(k, p.Queue)
 	return ibv.Buffer(datapath.NewBuffer(&k.region, 0, seen)), nil
 }
 

@@ -79,8 +79,8 @@ func (s *sendRing) writeLayout(l *Layout, domain, length uint64) error {
 
 // startKey writes the umrSegment and the keySegment for a checked layout of that length,
 // whose entries are written, and counts the WQE's segments.
-func (s *sendRing) startKey() func(l *Layout, entries uint32, length uint64) (umr, key *block, n uint32) {
-	return func(l *Layout, entries uint32, length uint64) (umr, key *block, n uint32) {
+func startKey() func(s *sendRing, l *Layout, entries uint32, length uint64) (umr, key *block, n uint32) {
+	return func(s *sendRing, l *Layout, entries uint32, length uint64) (umr, key *block, n uint32) {
 		for ; entries%segmentsPerBlock != 0; entries++ {
 			*(*words)(s.segment(firstEntry + entries)) = words{}
 		}
@@ -99,8 +99,8 @@ func (s *sendRing) startKey() func(l *Layout, entries uint32, length uint64) (um
 }
 
 // finishKey posts a UMR WQE of n segments that has no signature.
-func (qp *queuePair) finishKey() func(id uint64, r datapath.Request, k *Key, umr *block, n uint32) {
-	return func(id uint64, r datapath.Request, k *Key, umr *block, n uint32) {
+func finishKey() func(qp *queuePair, id uint64, r datapath.Request, k *Key, umr *block, n uint32) {
+	return func(qp *queuePair, id uint64, r datapath.Request, k *Key, umr *block, n uint32) {
 		s := &qp.sq
 		at := s.Posted
 		umr[0] = s.keyControl(at, opUMR, n, fenced(r, s.Extra)|uint64(k.region.LKey))
@@ -117,7 +117,7 @@ func (qp *queuePair) finishKey() func(id uint64, r datapath.Request, k *Key, umr
 // adds a SET_PSV WQE, and the last WQE stands for the request.
 func (qp *queuePair) postSigned(id uint64, r datapath.Request, k *Key, l *Layout, entries uint32, length uint64) {
 	s, sig := &qp.sq, &k.signature
-	umr, key, n := s.startKey()(l, entries, length)
+	umr, key, n := startKey()(s, l, entries, length)
 	// The adapter reports again once it has been told of the last report.
 	if count := sig.errors.Load() + 1; count != sig.told {
 		sig.told = count
@@ -125,7 +125,7 @@ func (qp *queuePair) postSigned(id uint64, r datapath.Request, k *Key, l *Layout
 		key[0].Second = be.Pair(0, count&1<<keyErrorCountShift)
 	}
 	if umr[1].Second |= be.Of64(maskSignature); !l.signs() {
-		qp.finishKey()(id, r, k, umr, n)
+		finishKey()(qp, id, r, k, umr, n)
 		return
 	}
 	umr[1].First |= be.Of64(segmentsPerBlock)

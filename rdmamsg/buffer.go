@@ -49,7 +49,7 @@ func (b *block) locateIn(d *domain) error {
 // drop ends a hold. It takes nil.
 func (b *block) drop() {
 	if b != nil && b.last() {
-		b.class.put()(b)
+		put()(b)
 	}
 }
 
@@ -127,7 +127,7 @@ func (b Buffer) Release() error {
 	if !b.takeAlone() {
 		return b.releaseAny()
 	}
-	b.block.class.put()(b.block)
+	put()(b.block)
 	return nil
 }
 

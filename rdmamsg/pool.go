@@ -76,9 +76,10 @@ func (p *pool) grow(c *class, size int) {
 	p.bytes.Add(int64(len(mem)))
 }
 
-// put gives its body to be called at once, which the compiler then inlines.
-func (c *class) put() func(*block) {
+// put gives a function that returns a block to its class. Called at once, that is inlined.
+func put() func(*block) {
 	return func(b *block) {
+		c := b.class
 		c.mu.Lock()
 		c.free = append(c.free, b)
 		c.mu.Unlock()

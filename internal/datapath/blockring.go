@@ -94,13 +94,13 @@ func (s *BlockRing) Control(at, segments uint32, r Request, stream uint64) Words
 // NoBlocks stands in where the ring is of another kind.
 var NoBlocks = BlockRing{Extra: 1}
 
-// Add gives a function that writes and records a valid send, write or read of one buffer
+// AddToBlocks gives a function that writes and records a valid send, write or read of one buffer
 // that is not [Inline], and rings no doorbell. Extra must be 0. remote is for the last two.
 // Unless to is Set, the request goes to the Queue's Dest if that is, and otherwise to the peer.
 //
 // Call the function at once: see [Inlined].
-func (s *BlockRing) Add() func(q *Queue, id uint64, b Buffer, r Request, remote uint64, rkey uint32, to Dest) {
-	return func(q *Queue, id uint64, b Buffer, r Request, remote uint64, rkey uint32, to Dest) {
+func AddToBlocks() func(s *BlockRing, q *Queue, id uint64, b Buffer, r Request, remote uint64, rkey uint32, to Dest) {
+	return func(s *BlockRing, q *Queue, id uint64, b Buffer, r Request, remote uint64, rkey uint32, to Dest) {
 		at, rest := s.Posted, uint32(1) // the segments after the destination, which share a block
 		if r.Op() >= OpWrite {
 			rest++

@@ -160,7 +160,8 @@ type Receiver interface {
 // another: the compiler may take that for recursion, and then calls it or allocates.
 //
 // A function that returns its body, to be called at once, has the same effect. It
-// reads worse, but nests, and saves two NOPs.
+// reads worse, but nests, and saves two NOPs. That body must capture nothing, or it
+// allocates in a build that does not inline it.
 func Inlined[T any](body func() T) T { return body() }
 
 // InlinedVoid is Inlined for a body with no result.

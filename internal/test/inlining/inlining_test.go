@@ -75,7 +75,7 @@ var hot = map[string]map[string]string{
 
 var (
 	function = regexp.MustCompile(`(?m)^(\S.*) STEXT.*\n((?:\t.*\n)*)`)
-	closure  = regexp.MustCompile(`\tLEAQ\t.*(\.[Ii]nlined.*|Add\.func\d+|(startKey|finishKey|posted)\.func\d+)\(SB\)`)
+	closure  = regexp.MustCompile(`\tLEAQ\t.*(\.[Ii]nlined.*|(AddToBlocks|startKey|finishKey|posted)\.func\d+)\(SB\)`)
 	call     = regexp.MustCompile(`\tCALL\t` + regexp.QuoteMeta(module) + `(.+)\(SB\)`)
 )
 
